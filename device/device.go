@@ -1,0 +1,134 @@
+// Package device gives one interface to memory, streams, kernels and graphs on a GPU ("cuda") and
+// on the CPU ("host"). Everything in it is safe to call from any goroutine.
+package device
+
+import (
+	"context"
+	"os"
+)
+
+// Kind names a family of devices.
+type Kind string
+
+// The kinds of device.
+const (
+	CUDA Kind = "cuda"
+	Host Kind = "host"
+)
+
+// Target is what a kernel is compiled for.
+type Target struct {
+	Kind Kind
+	Arch string // "sm_90" and the like; on the host a -march value, or empty for the default
+}
+
+// Info describes a device.
+type Info struct {
+	Target
+	Name    string // the product's name
+	UUID    string // the same in every process that uses this GPU; empty on the host
+	Ordinal int    // this process's number for the GPU
+	PCI     string // the GPU's bus address, as sysfs spells it
+
+	Processors  int  // SMs, or the CPUs that this process may use
+	Threads     int  // threads a block to use by default: 1 on the host, several in checking mode
+	VectorBytes int  // the size of goccl::Vector in kernels
+	Granularity int  // shared segments are multiples of this size
+	MPS         bool // kernels of several processes run at the same time
+	Checking    bool // the host's checking mode
+}
+
+// Device is one rank's handle on a GPU or on the host. Addresses are those that kernels use.
+type Device interface {
+	Info() Info
+
+	// Alloc returns ordinary memory, not cleared, aligned to at least 256 bytes.
+	Alloc(size int) (uintptr, error)
+	// Free releases memory from Alloc. Work that uses it must have finished.
+	Free(ptr uintptr) error
+	// AllocPinned returns cleared host memory that running kernels and Go can both use.
+	AllocPinned(size int) (*Pinned, error)
+	// CheckRange returns an error unless kernels on this device can use all of the range.
+	CheckRange(ptr uintptr, size int) error
+
+	// Write, Read and Zero are done on return. They do not wait for queued work.
+	Write(dst uintptr, src []byte) error
+	Read(dst []byte, src uintptr) error
+	Zero(ptr uintptr, size int) error
+
+	// NewStream returns a stream that runs beside all the others.
+	NewStream() (Stream, error)
+	// WrapStream adopts a CUstream. Close the result before destroying the CUstream.
+	WrapStream(handle uintptr) (Stream, error)
+	NewEvent() (Event, error)
+	// Load makes an image's kernels ready to launch, until the device is closed. A GPU cannot
+	// load beside running kernels, so Load first waits for its streams in this process.
+	Load(ctx context.Context, image *Image) (Module, error)
+
+	Sharer
+
+	// Close waits for the streams made from this handle and releases all that was made from it.
+	// Closing twice is harmless.
+	Close() error
+
+	sealed()
+}
+
+// Sharer is the part of a [Device] that transports use to share memory within a machine.
+type Sharer interface {
+	// NewSegment returns device memory as a descriptor, which keeps the memory alive as long as
+	// it, a copy or a mapping exists. size is a multiple of Info.Granularity.
+	NewSegment(size int) (*os.File, error)
+	// MapSegments maps segments side by side. The caller still owns the descriptors.
+	MapSegments(segments []Segment) (*Mapping, error)
+	// Export describes a range of memory, from any allocator that permits it, to other processes.
+	Export(ptr uintptr, size int) (*Export, error)
+	// Import maps what another process exported. The mapping's Ptr is the range's first byte.
+	Import(export *Export) (*Mapping, error)
+	// Reach checks that kernels on this device can use the memory of peer, another device of
+	// this machine.
+	Reach(peer Info) error
+	// Borrow lets kernels on this device use a range that belongs to owner, a device of this
+	// process.
+	Borrow(owner Info, ptr uintptr, size int) error
+}
+
+// Segment is shareable memory: a descriptor and the size of all that is behind it.
+type Segment struct {
+	File *os.File
+	Size int
+}
+
+// Export is what another process needs to map a range: segments, or else a legacy IPC handle.
+// Whoever holds it closes the segments' descriptors.
+type Export struct {
+	Segments []Segment
+	IPC      []byte
+	Offset   int // of the range, from the start of the segments or of the IPC allocation
+}
+
+// Close closes the descriptors.
+func (e *Export) Close() {
+	for _, s := range e.Segments {
+		_ = s.File.Close()
+	}
+}
+
+// Mapping is shared memory in this process's address space.
+type Mapping struct {
+	Ptr     uintptr
+	release func() error
+}
+
+// Close unmaps the memory. Closing twice is harmless.
+func (m *Mapping) Close() error { return m.release() }
+
+// Pinned is host memory that kernels reach at Ptr and Go at Bytes.
+type Pinned struct {
+	Ptr     uintptr
+	Bytes   []byte
+	release func() error
+}
+
+// Close frees the memory. Closing twice is harmless.
+func (p *Pinned) Close() error { return p.release() }

@@ -1,0 +1,34 @@
+package device
+
+// Image is compiled code for one target: a cubin, or a shared object on the host.
+type Image struct {
+	Target  Target
+	Code    []byte
+	Symbols map[string]string // from each kernel's name in the source to its symbol in Code
+}
+
+// Module is a loaded image.
+type Module interface {
+	// Kernel returns the kernel that has this name in the source.
+	Kernel(name string) (Kernel, error)
+
+	sealed()
+}
+
+// Kernel is a function that a stream can launch.
+type Kernel interface {
+	// MaxThreads returns the size of the largest block that can be launched.
+	MaxThreads() int
+
+	sealed()
+}
+
+// Shape is the size of a launch. Grids and blocks have one dimension.
+type Shape struct {
+	Blocks, Threads int
+}
+
+// seal keeps this package's interfaces from being implemented elsewhere, so that they can grow.
+type seal struct{}
+
+func (seal) sealed() {}

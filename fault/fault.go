@@ -1,0 +1,48 @@
+// Package fault declares the failures that end a communicator. Match them with [errors.Is], and
+// use [errors.As] with [*Error] to learn which ranks were involved.
+package fault
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of failure.
+var (
+	ErrPeerLost = errors.New("peer lost")
+	ErrTimeout  = errors.New("timeout")
+	ErrMismatch = errors.New("mismatch")
+	ErrAborted  = errors.New("aborted")
+)
+
+// Error is a failure that one rank saw and that every rank then reports.
+type Error struct {
+	Kind   error  // ErrPeerLost, ErrTimeout, ErrMismatch or ErrAborted
+	Rank   int    // the rank that saw it first
+	Peers  []int  // the ranks that were lost, were waited for or disagreed
+	Detail string // the cause and the cure
+	Cause  error  // what led to it; kept only in the process of Rank
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("%v on rank %d: %s", e.Kind, e.Rank, e.Detail)
+}
+
+// Unwrap returns the kind and, if there is one, the cause.
+func (e *Error) Unwrap() []error {
+	if e.Cause == nil {
+		return []error{e.Kind}
+	}
+	return []error{e.Kind, e.Cause}
+}
+
+// From returns the [*Error] inside err. Any other error becomes an abort by rank.
+func From(rank int, err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	if err == nil {
+		return &Error{Kind: ErrAborted, Rank: rank, Detail: "no reason given"}
+	}
+	return &Error{Kind: ErrAborted, Rank: rank, Detail: err.Error(), Cause: err}
+}

@@ -1,0 +1,42 @@
+// Package spin waits for conditions that nothing announces, such as a word that a kernel writes.
+package spin
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	busyFor      = 500 * time.Microsecond
+	longestSleep = time.Millisecond
+)
+
+// Until polls done until it returns true or an error, or ctx ends. Short waits yield the
+// processor between polls; long ones sleep.
+func Until(ctx context.Context, done func() (bool, error)) error {
+	if ok, err := done(); ok || err != nil {
+		return err
+	}
+	for start := time.Now(); ; {
+		if waited := time.Since(start); waited < busyFor {
+			Yield()
+		} else {
+			time.Sleep(min(waited/16, longestSleep))
+		}
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Yield lets other goroutines run, and other threads too: host kernels are not goroutines.
+func Yield() {
+	runtime.Gosched()
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+}

@@ -1,0 +1,2 @@
+// Everything that a kernel needs.
+#pragma once
