@@ -1,0 +1,147 @@
+package jit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+)
+
+// cacheDir returns the cache's folder, or "" if the user has no home.
+func cacheDir() string {
+	if dir := os.Getenv("GOCCL_CACHE_DIR"); dir != "" {
+		return dir
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(dir, "goccl")
+}
+
+// cached returns the object that the cache in dir has under k, or else compiles and stores it.
+// Trouble with the cache costs time but never fails a build.
+func cached(ctx context.Context, dir string, k key, compile func() (*object, error)) (*object, error) {
+	c, err := openCache(dir)
+	if err != nil {
+		warnOnce(dir, "goccl: not using the kernel cache; set GOCCL_CACHE_DIR to a folder of your own", err)
+		return compile()
+	}
+	defer c.root.Close()
+
+	o, d, err := c.loadOrClaim(ctx, k)
+	if ctx.Err() != nil && err != nil {
+		return nil, err
+	}
+	if o != nil {
+		return o, nil
+	}
+	if err != nil {
+		c.cannotStore(err)
+		return compile()
+	}
+	defer d.close()
+	if o, err = compile(); err != nil {
+		return nil, err
+	}
+	if err := d.publish(k.String(), encodeEntry(k, o)); err != nil {
+		c.cannotStore(err)
+	}
+	return o, nil
+}
+
+// cache is an open folder of entries, each a file named by its key. Checks are made on open
+// descriptors, so what was checked is what is read.
+type cache struct{ root *os.Root }
+
+func openCache(dir string) (*cache, error) {
+	if dir == "" {
+		return nil, errors.New("neither HOME nor XDG_CACHE_HOME names a folder")
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	self, err := root.Open(".")
+	if err == nil {
+		err = checkPrivate(self)
+		_ = self.Close()
+	}
+	if err != nil {
+		_ = root.Close()
+		return nil, err
+	}
+	return &cache{root}, nil
+}
+
+// load returns nil if the entry is absent, damaged or not to be trusted.
+func (c *cache) load(k key) *object {
+	file, err := c.open(k.String(), os.O_RDONLY)
+	if err != nil {
+		if !errors.Is(err, fs.ErrNotExist) {
+			warnOnce(c.root.Name(), "goccl: ignoring an entry in the kernel cache", err)
+		}
+		return nil
+	}
+	defer file.Close()
+	entry, err := io.ReadAll(file)
+	if err != nil {
+		return nil
+	}
+	return decodeEntry(k, entry)
+}
+
+// open opens a private file in the cache.
+func (c *cache) open(name string, flag int) (*os.File, error) {
+	file, err := c.root.OpenFile(name, flag|syscall.O_NONBLOCK, 0o600) // or a FIFO would block
+	if err != nil {
+		return nil, err
+	}
+	if err := checkPrivate(file); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func (c *cache) cannotStore(err error) {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		slog.Debug("goccl: the kernel cache is read-only", "dir", c.root.Name(), "cause", err)
+		return
+	}
+	warnOnce(c.root.Name(), "goccl: cannot write to the kernel cache; set GOCCL_CACHE_DIR to another folder", err)
+}
+
+// checkPrivate returns an error if anyone but this user and root could have written the file or
+// folder. Cached code runs with the user's rights.
+func checkPrivate(file *os.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	name := filepath.Clean(file.Name())
+	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != 0 && owner != os.Geteuid() {
+		return fmt.Errorf("%s belongs to another user (%d)", name, owner)
+	}
+	if info.Mode().Perm()&0o022 != 0 {
+		return fmt.Errorf("others can write to %s (mode %#o): chmod go-w makes it private", name, info.Mode().Perm())
+	}
+	return nil
+}
+
+var warned sync.Map
+
+func warnOnce(dir, message string, cause error) {
+	if _, again := warned.LoadOrStore([2]string{dir, message}, nil); !again {
+		slog.Warn(message, "dir", dir, "cause", cause)
+	}
+}

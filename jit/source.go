@@ -1,0 +1,156 @@
+package jit
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+
+	"github.com/goccl/goccl/kernels"
+)
+
+// Source is CUDA C++ to compile.
+type Source struct {
+	// Name is the file name shown in the compiler's messages.
+	Name string
+	Text string
+	// Headers optionally holds more files to include, by their paths in it. Every build reads all
+	// of it. The <goccl/...> headers are always there, and cannot be replaced.
+	Headers fs.FS
+	// Defines holds macros, which are defined ahead of every header.
+	Defines map[string]string
+	// Kernels names the kernels that will be launched, as in "scale" or "vector_add<float>".
+	// Naming a template's instance instantiates it.
+	Kernels []string
+}
+
+// kernelsFile stands for Source.Kernels in messages: line n is the n-th kernel.
+const kernelsFile = "Source.Kernels"
+
+// unit is a checked copy of a Source. A build may outlive the caller that started it, so it shares
+// nothing with that caller.
+type unit struct {
+	name, text    string
+	own, supplied *headerSet
+	defines       []string // as -D flags, sorted
+	kernels       []string
+}
+
+var macroName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
+func newUnit(src Source) (*unit, error) {
+	u := &unit{name: cmp.Or(src.Name, "kernel.cu"), text: src.Text, kernels: slices.Clone(src.Kernels)}
+	if strings.ContainsAny(u.name, `"\`) || strings.ContainsFunc(u.name, unicode.IsControl) {
+		return nil, fmt.Errorf("Source.Name %q must have no quote, backslash or control character", u.name)
+	}
+	if strings.Contains(u.text, "\x00") {
+		return nil, fmt.Errorf("%s holds a NUL byte: Source.Text must be text", u.name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(src.Defines)) {
+		value := src.Defines[name]
+		if !macroName.MatchString(name) || !oneLine(value) {
+			return nil, fmt.Errorf("%s: cannot define %q as %q: the name must be an identifier and the value one line",
+				u.name, name, value)
+		}
+		u.defines = append(u.defines, "-D"+name+"="+value)
+	}
+	for _, kernel := range u.kernels {
+		if strings.TrimSpace(kernel) == "" || !oneLine(kernel) {
+			return nil, fmt.Errorf(`%s: %q does not name a kernel, as "add" or "add<float>" would`, u.name, kernel)
+		}
+	}
+	var err error
+	if u.own, err = ownHeaders(); err != nil {
+		return nil, err
+	}
+	if u.supplied, err = readHeaders(src.Headers); err != nil {
+		return nil, fmt.Errorf("%s: reading Source.Headers: %w", u.name, err)
+	}
+	for name, text := range u.supplied.files {
+		if own, taken := u.own.files[name]; taken && own != text {
+			return nil, fmt.Errorf("%s: Source.Headers has %s, which is one of goccl's headers: rename it", u.name, name)
+		}
+	}
+	return u, nil
+}
+
+func oneLine(s string) bool {
+	return !strings.ContainsAny(s, "\x00\r\n") && !strings.HasSuffix(s, `\`)
+}
+
+// headers returns the text of all that the unit may include, by name.
+func (u *unit) headers() map[string]string {
+	all := maps.Clone(u.own.files)
+	maps.Copy(all, u.supplied.files)
+	return all
+}
+
+// key names the result of compiling the unit with a compiler that has this identity.
+func (u *unit) key(identity []string) key {
+	return digest([]string{entryFormat, u.name, u.text, u.own.sum.String(), u.supplied.sum.String()},
+		u.defines, u.kernels, identity)
+}
+
+type headerSet struct {
+	files map[string]string
+	sum   key
+}
+
+var ownHeaders = sync.OnceValues(func() (*headerSet, error) { return readHeaders(kernels.Headers()) })
+
+func readHeaders(fsys fs.FS) (*headerSet, error) {
+	set := &headerSet{files: map[string]string{}}
+	if fsys == nil {
+		return set, nil
+	}
+	var all []string
+	err := fs.WalkDir(fsys, ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if !fs.ValidPath(name) {
+			return fmt.Errorf("%q is not a valid name", name)
+		}
+		// Stat follows links. Editors leave dangling ones, which nothing could include.
+		if info, err := fs.Stat(fsys, name); err != nil || !info.Mode().IsRegular() {
+			return ignoreMissing(err)
+		}
+		text, err := fs.ReadFile(fsys, name)
+		set.files[name] = string(text)
+		all = append(all, name, set.files[name])
+		return err
+	})
+	set.sum = digest(all)
+	return set, err
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+type key [sha256.Size]byte
+
+func (k key) String() string { return hex.EncodeToString(k[:]) }
+
+// digest hashes lists of strings with their lengths, so that moving a boundary changes the result.
+func digest(lists ...[]string) key {
+	h := sha256.New()
+	for _, list := range lists {
+		for _, s := range list {
+			fmt.Fprintf(h, "%d:%s", len(s), s)
+		}
+		fmt.Fprint(h, ";")
+	}
+	return key(h.Sum(nil))
+}
