@@ -12,7 +12,7 @@ import (
 const claimPoll = 10 * time.Millisecond
 
 // claimPatience bounds the wait for another process's build, because that process may be stopped.
-var claimPatience = time.Minute
+var claimPatience = 2 * time.Minute
 
 // draft is a file that becomes an entry by being renamed. KEY.draft doubles as the lock on
 // building KEY, so a finished build leaves no lock file, and the draft of a killed one is taken

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -59,7 +60,7 @@ func (c *gpuCompiler) identity() []string {
 
 func (c *gpuCompiler) compile(_ context.Context, u *unit) (*object, error) {
 	out, err := c.library.Compile(nvrtc.Program{
-		Name: u.name, Text: u.text, Headers: u.headers(), Names: u.kernels,
+		Name: u.name, Text: u.text, Headers: resolveIncludes(u.headers()), Names: u.kernels,
 		Options: slices.Concat(c.flags, u.defines), PTX: c.ptx,
 	})
 	if e, ok := errors.AsType[*nvrtc.SourceError](err); ok {
@@ -69,4 +70,22 @@ func (c *gpuCompiler) compile(_ context.Context, u *unit) (*object, error) {
 		return nil, fmt.Errorf("%v (%s): %w", c.library, c.library.Path, err)
 	}
 	return &object{out.Code, out.Lowered}, nil
+}
+
+var quotedInclude = regexp.MustCompile(`(?m)^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"`)
+
+// resolveIncludes lets a header include its neighbour by a relative name, as it can on the host.
+// NVRTC only compares names, so each such name is replaced with the full one.
+func resolveIncludes(headers map[string]string) map[string]string {
+	for name, text := range headers {
+		headers[name] = quotedInclude.ReplaceAllStringFunc(text, func(line string) string {
+			m := quotedInclude.FindStringSubmatch(line)
+			full := path.Join(path.Dir(name), m[2])
+			if _, ok := headers[full]; !ok {
+				return line
+			}
+			return m[1] + `"` + full + `"`
+		})
+	}
+	return headers
 }

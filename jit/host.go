@@ -77,7 +77,7 @@ func (c *hostCompiler) compile(ctx context.Context, u *unit) (*object, error) {
 		return nil, ctx.Err()
 	}
 	if err != nil {
-		return nil, c.explain(u, err, strings.ReplaceAll(string(out), includeDir, ""))
+		return nil, c.explain(u, err, strings.NewReplacer(includeDir, "", unitFile, "<generated>").Replace(string(out)))
 	}
 	code, err := os.ReadFile(filepath.Join(run, objectFile))
 	if err != nil {

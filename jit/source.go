@@ -74,6 +74,9 @@ func newUnit(src Source) (*unit, error) {
 	if u.supplied, err = readHeaders(src.Headers); err != nil {
 		return nil, fmt.Errorf("%s: reading Source.Headers: %w", u.name, err)
 	}
+	if header, taken := u.supplied.files[u.name]; taken && header != u.text {
+		return nil, fmt.Errorf("%s is both Source.Name and a different file in Source.Headers: rename one", u.name)
+	}
 	for name, text := range u.supplied.files {
 		if own, taken := u.own.files[name]; taken && own != text {
 			return nil, fmt.Errorf("%s: Source.Headers has %s, which is one of goccl's headers: rename it", u.name, name)
