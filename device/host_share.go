@@ -1,0 +1,183 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const hostSegmentName = "goccl-memory"
+
+func (d *hostDevice) NewSegment(size int) (*os.File, error) {
+	if err := errors.Join(d.usable(), hostCheckSize(size)); err != nil {
+		return nil, err
+	}
+	if size%hostPage != 0 {
+		return nil, fmt.Errorf("cannot make a segment of %d bytes; use a multiple of Info.Granularity, %d", size, hostPage)
+	}
+	return hostMemfd(size)
+}
+
+func hostMemfd(size int) (*os.File, error) {
+	fd, err := unix.MemfdCreate(hostSegmentName, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, hostDescriptorError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), hostSegmentName)
+	if err = file.Truncate(int64(size)); err == nil {
+		// A holder that shrank the file would crash all who had mapped it.
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("sizing shared memory to %d bytes: %w", size, err)
+	}
+	return file, nil
+}
+
+func hostDescriptorError(call string, err error) error {
+	if errors.Is(err, unix.EMFILE) {
+		return fmt.Errorf("%s: %w; free some buffers or raise ulimit -n", call, err)
+	}
+	return os.NewSyscallError(call, err)
+}
+
+// hostDuplicate returns the segments with descriptors of their own.
+func hostDuplicate(segments []Segment) ([]Segment, error) {
+	var copies Export
+	for _, s := range segments {
+		fd, err := unix.FcntlInt(s.File.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		runtime.KeepAlive(s.File)
+		if err != nil {
+			copies.Close()
+			return nil, hostDescriptorError("dup", err)
+		}
+		copies.Segments = append(copies.Segments, Segment{os.NewFile(uintptr(fd), hostSegmentName), s.Size})
+	}
+	return copies.Segments, nil
+}
+
+// hostMeasure checks segments against their files, and returns their total size.
+func hostMeasure(segments []Segment) (total int, err error) {
+	if len(segments) == 0 {
+		return 0, errors.New("there are no segments to map")
+	}
+	for i, s := range segments {
+		stat, err := s.File.Stat()
+		if err != nil {
+			return 0, fmt.Errorf("segment %d has no open descriptor: %w", i, err)
+		}
+		if stat.Size() != int64(s.Size) {
+			return 0, fmt.Errorf("segment %d is said to have %d bytes but has %d; give the size that NewSegment was given",
+				i, s.Size, stat.Size())
+		}
+		if s.Size == 0 || s.Size%hostPage != 0 || s.Size > math.MaxInt-total {
+			return 0, fmt.Errorf("segment %d, of %d bytes, is not from a host device's NewSegment", i, s.Size)
+		}
+		total += s.Size
+	}
+	return total, nil
+}
+
+// hostMap maps segments side by side. No part of the region is live yet.
+func hostMap(segments []Segment) (*hostRegion, error) {
+	size, err := hostMeasure(segments)
+	if err != nil {
+		return nil, err
+	}
+	base, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("reserving %d bytes of address space: %w", size, err)
+	}
+	r := &hostRegion{hostSpan: hostSpan{uintptr(base), size}}
+	r.segments, err = hostDuplicate(segments) // for Export
+	if err != nil {
+		r.unmap()
+		return nil, err
+	}
+	offset := 0
+	for i, s := range r.segments {
+		_, err := unix.MmapPtr(int(s.File.Fd()), 0, unsafe.Add(base, offset), uintptr(s.Size),
+			unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+		if err != nil {
+			r.unmap()
+			return nil, fmt.Errorf("mapping segment %d: %w", i, err)
+		}
+		offset += s.Size
+	}
+	r.register()
+	return r, nil
+}
+
+func (d *hostDevice) MapSegments(segments []Segment) (*Mapping, error) {
+	return d.Import(&Export{Segments: segments})
+}
+
+func (d *hostDevice) Import(export *Export) (*Mapping, error) {
+	if export == nil || len(export.IPC) != 0 {
+		return nil, errors.New("the export is nil or is of a GPU's memory; all ranks must use the same kind of device")
+	}
+	region, err := hostMap(export.Segments)
+	if err != nil {
+		return nil, err
+	}
+	if export.Offset < 0 || export.Offset >= region.size {
+		region.unmap()
+		return nil, fmt.Errorf("the export's offset, %d, is outside its %d bytes", export.Offset, region.size)
+	}
+	region.admit(region.hostSpan)
+	resource := &hostResource{release: region.unmap}
+	if err := d.own(resource); err != nil {
+		return nil, err
+	}
+	return &Mapping{Ptr: region.ptr + uintptr(export.Offset), release: resource.Close}, nil
+}
+
+func (d *hostDevice) Export(ptr uintptr, size int) (*Export, error) {
+	if err := d.usable(); err != nil {
+		return nil, err
+	}
+	hostRegions.mu.RLock() // keeps the region's descriptors open
+	defer hostRegions.mu.RUnlock()
+	region, err := hostFind(ptr, size)
+	if err != nil {
+		return nil, err
+	}
+	if region == nil || region.segments == nil {
+		return nil, fmt.Errorf("the memory at %#x is private to this process, as Go slices are; "+
+			"to share it with other processes, take it from the device's Alloc", ptr)
+	}
+	// Leave out the segments before and after the range.
+	segments, offset := region.segments, int(ptr-region.ptr)
+	for offset >= segments[0].Size {
+		offset -= segments[0].Size
+		segments = segments[1:]
+	}
+	count := 0
+	for covered := 0; covered < offset+size; count++ {
+		covered += segments[count].Size
+	}
+	if segments, err = hostDuplicate(segments[:count]); err != nil {
+		return nil, err
+	}
+	return &Export{Segments: segments, Offset: offset}, nil
+}
+
+func (*hostDevice) Reach(peer Info) error {
+	if peer.Kind != Host {
+		return fmt.Errorf("the host device cannot use the memory of a %q device; give all ranks the same kind", peer.Kind)
+	}
+	return nil
+}
+
+func (d *hostDevice) Borrow(owner Info, ptr uintptr, size int) error {
+	if err := d.Reach(owner); err != nil {
+		return err
+	}
+	return d.CheckRange(ptr, size)
+}

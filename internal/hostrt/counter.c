@@ -1,0 +1,80 @@
+// Counters that threads wait on, and the counted memory that holds them.
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "hostrt.h"
+
+enum {
+  POLLS_PER_YIELD = 16,
+  SPIN_NANOSECONDS = 200000, // several times the cost of being woken
+};
+
+unsigned long long hostrt_nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+  __asm__ volatile("pause");
+#else
+  __asm__ volatile("isb");
+#endif
+}
+
+// Sequential consistency orders a sleeper's mark on the bell before this load, and the writer's
+// store before its look at the bell, so that one of them sees the other.
+static inline int reached(hostrt_counter *counter, uint64_t target) {
+  return __atomic_load_n(&counter->value, __ATOMIC_SEQ_CST) >= target;
+}
+
+static int spin(hostrt_counter *counter, uint64_t target) {
+  for (unsigned long long start = 0;; sched_yield()) {
+    for (int i = 0; i < POLLS_PER_YIELD; i++) {
+      if (reached(counter, target)) return 1;
+      relax();
+    }
+    unsigned long long now = hostrt_nanoseconds();
+    if (!start) start = now;
+    if (now - start > SPIN_NANOSECONDS) return 0;
+  }
+}
+
+void hostrt_await(hostrt_counter *counter, uint64_t target) {
+  if (spin(counter, target)) return;
+  while (!reached(counter, target)) {
+    uint32_t bell = __atomic_or_fetch(&counter->bell, 1, __ATOMIC_SEQ_CST);
+    if (reached(counter, target)) return;
+    syscall(SYS_futex, &counter->bell, FUTEX_WAIT_PRIVATE, bell, NULL, NULL, 0);
+  }
+}
+
+void hostrt_wake(hostrt_counter *counter) {
+  uint32_t bell = __atomic_load_n(&counter->bell, __ATOMIC_SEQ_CST);
+  if (!(bell & 1)) return;
+  // A counter has one writer at a time, and sleepers leave an odd bell as it is.
+  __atomic_store_n(&counter->bell, bell + 1, __ATOMIC_SEQ_CST);
+  syscall(SYS_futex, &counter->bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+void hostrt_advance(hostrt_counter *counter, uint64_t value) {
+  __atomic_store_n(&counter->value, value, __ATOMIC_SEQ_CST);
+  hostrt_wake(counter);
+}
+
+hostrt_shared *hostrt_new_shared(uint64_t extra) {
+  hostrt_shared *shared = aligned_alloc(HOSTRT_LINE, HOSTRT_LINE + extra);
+  if (shared) *shared = (hostrt_shared){.holders = 1};
+  return shared;
+}
+
+void hostrt_release(hostrt_shared *shared) {
+  // Orders every holder's use before the free.
+  if (__atomic_sub_fetch(&shared->holders, 1, __ATOMIC_ACQ_REL) == 0) free(shared);
+}
