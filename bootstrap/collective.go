@@ -1,0 +1,146 @@
+package bootstrap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/goccl/goccl/fault"
+)
+
+// verdictWait is how long a rank that has timed out gives the hub to say who is missing.
+const verdictWait = time.Second
+
+// errExpired is wait's word for a deadline that has passed.
+var errExpired = errors.New("expired")
+
+// Barrier returns when every rank has called it. If it is cancelled or times out, the session
+// fails on all ranks. Concurrent calls of Barrier and AllGather take turns.
+func (s *Session) Barrier(ctx context.Context) error {
+	_, err := s.collective(ctx, entry{call: callBarrier})
+	return err
+}
+
+// AllGather returns what every rank gave, by rank. The lengths may differ. It fails as Barrier does.
+func (s *Session) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
+	return s.collective(ctx, entry{callAllGather, mine})
+}
+
+func (s *Session) collective(ctx context.Context, e entry) ([][]byte, error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		s.Abort(cancelled(ctx, s.rank, e.call))
+	} else if len(e.data) > maxPayload {
+		s.Abort(tooLarge("AllGather", len(e.data)))
+	}
+	s.mu.Lock()
+	err := s.obstacle(e.call)
+	s.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	if s.link == nil {
+		return [][]byte{bytes.Clone(e.data)}, nil
+	}
+	s.link.send(e.encode())
+	return s.await(ctx, e.call, time.Now().Add(s.timeout))
+}
+
+// obstacle returns the reason, if there is one, why no collective can complete any more.
+func (s *Session) obstacle(c call) error {
+	if err := s.ended(); err != nil {
+		return err
+	}
+	if s.anyLeft {
+		var gone []int
+		for rank, left := range s.left {
+			if left {
+				gone = append(gone, rank)
+			}
+		}
+		return s.peersLeft(c.String(), gone)
+	}
+	if s.hubGone {
+		return s.hubLeft(c.String())
+	}
+	return nil
+}
+
+// await waits for the hub's answer to a call that this rank has entered.
+func (s *Session) await(ctx context.Context, c call, deadline time.Time) (parts [][]byte, err error) {
+	answered := func() (bool, error) {
+		if !s.answered {
+			return false, s.obstacle(c)
+		}
+		parts, s.parts, s.answered = s.parts, nil, false
+		return true, nil
+	}
+	err = s.wait(ctx, time.After(time.Until(deadline)), answered)
+	if errors.Is(err, errExpired) {
+		s.link.send(encodeExpire(s.timeout))
+		err = s.wait(ctx, time.After(verdictWait), answered)
+	}
+	if _, settled := errors.AsType[*fault.Error](err); err == nil || settled {
+		return parts, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if errors.Is(err, errExpired) {
+		s.abort(failure(fault.ErrTimeout, s.rank, s.hosts,
+			"%v waited %v, and %s, which relays it, does not answer; check whether it is stopped, or raise Timeout",
+			c, s.timeout, nameHub(s.hosts)))
+	} else if ctx.Err() != nil {
+		s.abort(cancelled(ctx, s.rank, c))
+	}
+	return nil, s.ended()
+}
+
+// wait calls ready, under the lock, until it is done or fails, or until ctx or expiry ends the wait.
+func (s *Session) wait(ctx context.Context, expiry <-chan time.Time, ready func() (bool, error)) error {
+	var giveUp error
+	for {
+		s.mu.Lock()
+		done, err := ready()
+		changed := s.changed
+		s.mu.Unlock()
+		if done || err != nil {
+			return err
+		}
+		if giveUp != nil {
+			return giveUp
+		}
+		select {
+		case <-changed:
+		case <-expiry:
+			giveUp = errExpired
+		case <-ctx.Done():
+			giveUp = ctx.Err()
+		}
+	}
+}
+
+func cancelled(ctx context.Context, rank int, c call) *fault.Error {
+	e := failure(fault.ErrAborted, rank, nil, "%v was cancelled: %v", c, context.Cause(ctx))
+	e.Cause = errors.Join(ctx.Err(), context.Cause(ctx))
+	return e
+}
+
+func tooLarge(what string, n int) error {
+	return fmt.Errorf("bootstrap: %s of %d bytes is over the limit of %d MiB; split the data", what, n, maxPayload>>20)
+}
+
+func (s *Session) peersLeft(what string, peers []int) error {
+	return failure(fault.ErrPeerLost, s.rank, peers,
+		"%s needs %s, which closed and left; make the same calls on every rank before closing", what, nameRanks(peers))
+}
+
+func (s *Session) hubLeft(what string) error {
+	return failure(fault.ErrPeerLost, s.rank, s.hosts,
+		"%s needs %s to relay it, and that has exited; keep it running until all ranks are done", what, nameHub(s.hosts))
+}

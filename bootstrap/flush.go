@@ -1,0 +1,89 @@
+package bootstrap
+
+import (
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// stallLimit is how long a flush goes on without progress, as with a stopped process whose socket
+// is full.
+const stallLimit = 2 * time.Second
+
+// A goal reports whether it is reached, and a count that changes while it draws nearer.
+type goal func() (reached bool, progress int64)
+
+// delivered is reached once the other end's kernel has all that was sent so far. Having written it
+// is not enough: if this process exits, one more incoming byte resets the connection and discards
+// the rest. The other process need not be running.
+func (l *link) delivered() goal {
+	target := l.queued.Load()
+	return func() (bool, int64) {
+		if l.acked.Load() >= target || isClosed(l.stopped) {
+			return true, 0
+		}
+		written := l.written.Load() // before asking the kernel, so as never to count too much
+		acked := written - backlog(l.conn, unix.SIOCOUTQ)
+		l.acked.Store(acked)
+		return acked >= target, acked
+	}
+}
+
+// consumed is reached once the reader has handled all that has arrived so far.
+func (l *link) consumed() goal {
+	received := l.received.Load() // before asking the kernel, so as never to count too much
+	target := received + backlog(l.conn, unix.SIOCINQ)
+	return func() (bool, int64) {
+		return l.handled.Load() >= target || isClosed(l.closing), l.received.Load()
+	}
+}
+
+// reachAll waits for the goals, and reports false if they stall.
+func reachAll(goals ...goal) bool {
+	var last int64
+	var idle time.Duration // counted in pauses, so that being descheduled is not a stall
+	for pause := 20 * time.Microsecond; idle < stallLimit; pause = min(2*pause, 5*time.Millisecond) {
+		var sum int64
+		goals = slices.DeleteFunc(goals, func(g goal) bool {
+			reached, progress := g()
+			sum += progress
+			return reached
+		})
+		if len(goals) == 0 {
+			return true
+		}
+		if sum != last {
+			last, idle = sum, 0
+		}
+		time.Sleep(pause)
+		idle += pause
+	}
+	return false
+}
+
+// backlog returns the length of one of the socket's queues, or 0 if the kernel does not tell.
+func backlog(conn *net.TCPConn, queue uint) (n int64) {
+	control(conn, func(fd int) {
+		if v, err := unix.IoctlGetUint32(fd, queue); err == nil {
+			n = int64(v)
+		}
+	})
+	return n
+}
+
+// ackNow spares a flush at the other end the 40 ms of a delayed acknowledgement.
+func ackNow(conn *net.TCPConn) { setTCPOption(conn, unix.TCP_QUICKACK, 1) }
+
+// setTCPOption ignores failure: the link carries messages without any of its options.
+func setTCPOption(conn *net.TCPConn, option, value int) {
+	control(conn, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, option, value) })
+}
+
+// control runs f on the descriptor, unless conn is closed.
+func control(conn *net.TCPConn, f func(fd int)) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
+	}
+}

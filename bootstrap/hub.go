@@ -1,0 +1,291 @@
+package bootstrap
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/auth"
+)
+
+// hubs holds the hubs of this process by token, so that a closing rank can flush its own.
+var hubs sync.Map
+
+func localHub(t token) *hub {
+	v, _ := hubs.Load(t)
+	h, _ := v.(*hub)
+	return h
+}
+
+// hub is the centre of one job.
+//
+//	unused → joining → started → ended, when the last member has gone
+//
+// It can fail while joining or started, and then only waits for its members to go. All frames are
+// queued under mu, so every rank sees results, goodbyes and the failure in one order.
+type hub struct {
+	token    token
+	secret   []byte
+	log      *slog.Logger
+	listener *net.TCPListener
+	lapse    *time.Timer // ends a hub whose ID is never used; nil for one at an address
+	workers  sync.WaitGroup
+
+	mu       sync.Mutex
+	visitors map[*net.TCPConn]struct{} // accepted, and not yet members
+	warned   bool                      // about a visitor
+	first    int                       // the rank that set the size
+	members  []*member                 // by rank; nil until it joins
+	present  int                       // members that have not gone
+	hosted   int                       // those of them in this process
+	round    round
+	left     bool  // a member has said goodbye, so no collective can complete
+	untold   []int // goodbyes yet to be announced
+	err      *fault.Error
+	ended    bool
+}
+
+type member struct {
+	rank    int
+	link    *link
+	hosted  bool
+	gone    bool
+	waiting bool   // in the open round
+	part    []byte // of the open round
+}
+
+// startHub serves on ln. A lifetime of 0 means that ln is a job's fixed address.
+func startHub(ln *net.TCPListener, secret []byte, lifetime time.Duration, log *slog.Logger) *hub {
+	h := &hub{
+		token:    newToken(),
+		secret:   secret,
+		log:      log,
+		listener: ln,
+		visitors: map[*net.TCPConn]struct{}{},
+		round:    round{call: callJoin},
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	hubs.Store(h.token, h)
+	h.workers.Go(h.acceptLoop)
+	if lifetime > 0 {
+		h.lapse = time.AfterFunc(lifetime, h.endIfUnused)
+	}
+	return h
+}
+
+func (h *hub) acceptLoop() {
+	for {
+		conn, err := h.listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			h.acceptFailed(err)
+			time.Sleep(20 * time.Millisecond)
+			continue
+		}
+		h.mu.Lock()
+		if h.ended {
+			conn.Close()
+		} else {
+			h.visitors[conn] = struct{}{}
+			h.workers.Go(func() { h.serve(conn) })
+		}
+		h.mu.Unlock()
+	}
+}
+
+// acceptFailed fails a job whose members alone have used up the descriptors.
+func (h *hub) acceptFailed(err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if outOfDescriptors(err) && len(h.visitors) == 0 && h.present > 0 && h.round.call == callJoin {
+		h.fail(failure(fault.ErrAborted, h.first, nil,
+			"the hub needs a descriptor for each of %d ranks: %v; raise ulimit -n in its process", len(h.members), err))
+	}
+}
+
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+func (h *hub) serve(conn *net.TCPConn) {
+	m, err := h.receive(conn)
+	if err != nil {
+		conn.Close()
+		h.turnedAway(conn, err)
+		return
+	}
+	err = m.link.readLoop(func(k kind, body []byte) error { return h.handle(m, k, body) })
+	h.depart(m, err)
+	m.link.close() // last: a rank in this process takes it to mean that its goodbye is handled
+}
+
+// receive makes a visitor a member, or tells it why not.
+func (h *hub) receive(conn *net.TCPConn) (*member, error) {
+	if err := auth.Server(conn, h.secret, authPurpose); err != nil {
+		return nil, err
+	}
+	_ = conn.SetDeadline(time.Now().Add(silenceLimit)) // fails only if the read does too
+	k, body, err := readFrame(conn)
+	if err != nil {
+		return nil, err
+	}
+	if k != kindHello {
+		return nil, errMalformed
+	}
+	var m *member
+	hi, err := decodeHello(body)
+	if err == nil {
+		m, err = h.admit(conn, hi)
+	}
+	if e, ok := errors.AsType[*fault.Error](err); ok {
+		_, _ = conn.Write(encodeFault(e))
+	} else if err != nil {
+		_, _ = conn.Write(frame(kindRefusal, text(err.Error())))
+	}
+	return m, err
+}
+
+func (h *hub) admit(conn *net.TCPConn, hi hello) (*member, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.members == nil {
+		h.first, h.members = hi.rank, make([]*member, hi.size)
+	}
+	switch {
+	case h.err != nil:
+		return nil, h.err
+	case h.ended:
+		return nil, errors.New("the ID has lapsed; make a new one")
+	case hi.rank < len(h.members) && h.members[hi.rank] != nil:
+		return nil, fmt.Errorf("rank %d has already joined; give each process its own rank, "+
+			"and each job its own ID or address", hi.rank)
+	case h.round.call != callJoin:
+		return nil, fmt.Errorf("the job has already started with %d ranks; give every rank the same size, "+
+			"and each job its own ID or address", len(h.members))
+	}
+	_ = conn.SetDeadline(time.Time{}) // fails only if the next read does too
+	delete(h.visitors, conn)
+	m := &member{rank: hi.rank, link: newLink(conn), hosted: hi.process == thisProcess(), waiting: true}
+	h.present++
+	if m.hosted {
+		h.hosted++
+	}
+	if hi.size != len(h.members) {
+		// It gets no place, but is counted as present so that the hub outlasts its answer.
+		h.fail(failure(fault.ErrMismatch, hi.rank, []int{min(h.first, hi.rank), max(h.first, hi.rank)},
+			"rank %d has size %d but rank %d has size %d; give every rank the same size",
+			hi.rank, hi.size, h.first, len(h.members)))
+		h.members = append(h.members, m)
+		m.link.send(encodeFault(h.err))
+		return m, nil
+	}
+	h.members[m.rank] = m
+	if h.round.count++; h.round.count == len(h.members) {
+		h.start()
+	}
+	return m, nil
+}
+
+func (h *hub) start() {
+	w := welcome{hub: h.token, ip: localAddr(h.members[0].link.conn)}
+	for _, m := range h.members {
+		if m.hosted {
+			w.hosts = append(w.hosts, m.rank)
+		}
+		if w.ip.IsLoopback() {
+			w.ip = localAddr(m.link.conn)
+		}
+	}
+	h.freeAddress()
+	h.finishRound(w.encode())
+}
+
+// freeAddress makes room for the next job at a fixed address, before any rank can try to join that.
+// The hub of an ID listens on, to tell latecomers what happened.
+func (h *hub) freeAddress() {
+	if h.lapse == nil {
+		h.listener.Close()
+	}
+}
+
+func localAddr(conn *net.TCPConn) netip.Addr {
+	return conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+}
+
+func (h *hub) turnedAway(conn *net.TCPConn, why error) {
+	h.mu.Lock()
+	delete(h.visitors, conn)
+	log := h.log.Debug
+	if !h.warned && !h.ended && h.err == nil {
+		h.warned, log = true, h.log.Warn // once, so that a stranger cannot flood the log
+	}
+	h.mu.Unlock()
+	log("goccl: turned away a connection", "from", conn.RemoteAddr(), "why", why)
+}
+
+func (h *hub) endIfUnused() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.present == 0 {
+		h.end()
+	}
+}
+
+// abandon fails the job for a rank of this process that gave up before it became a member.
+func (h *hub) abandon(e *fault.Error) {
+	h.mu.Lock()
+	if h.round.call == callJoin {
+		h.fail(e)
+	}
+	h.mu.Unlock()
+	h.endIfUnused()
+	h.flush()
+}
+
+func (h *hub) end() {
+	h.ended = true
+	hubs.Delete(h.token)
+	if h.lapse != nil {
+		h.lapse.Stop()
+	}
+	h.listener.Close()
+	for conn := range h.visitors {
+		conn.Close()
+	}
+}
+
+// flush makes it safe for this process to exit, as far as the other ranks' messages go.
+func (h *hub) flush() {
+	h.mu.Lock()
+	ended, last := h.ended, h.hosted == 0
+	h.mu.Unlock()
+	if ended {
+		h.workers.Wait()
+		return
+	}
+	if last {
+		reachAll(h.goals((*link).consumed)...)
+		h.announce()
+	}
+	reachAll(h.goals((*link).delivered)...)
+}
+
+func (h *hub) goals(of func(*link) goal) (goals []goal) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, m := range h.members {
+		if m != nil && !m.gone {
+			goals = append(goals, of(m.link))
+		}
+	}
+	return goals
+}

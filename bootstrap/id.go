@@ -1,0 +1,125 @@
+package bootstrap
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// ID says where the ranks of one job meet, and holds the secret that admits them. It serves one
+// job, and lapses if no rank joins within an hour.
+type ID [128]byte
+
+const (
+	idMagic    = "gccl"
+	idVersion  = 1
+	idLifetime = time.Hour
+)
+
+// idFields is the layout of an ID. Zeros follow, and a CRC-32 fills the last four bytes.
+type idFields struct {
+	Magic   [4]byte
+	Version uint8
+	Port    uint16
+	IP      [16]byte
+	Hub     token
+	Secret  [32]byte
+}
+
+// NewID starts a hub in this process and returns its ID. The hub listens on the interface that
+// GOCCL_SOCKET_IFNAME, or else NCCL_SOCKET_IFNAME, selects. With neither it takes the first
+// routable interface, or loopback if there is none.
+func NewID() (ID, error) {
+	ip, err := interfaceFromEnv().address()
+	if err != nil {
+		return ID{}, err
+	}
+	return newID(ip, idLifetime)
+}
+
+// NewLoopbackID is [NewID] for a job whose ranks are all on this machine.
+func NewLoopbackID() (ID, error) { return newID(loopback, idLifetime) }
+
+func newID(ip netip.Addr, lifetime time.Duration) (ID, error) {
+	ln, err := listenTCP(net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
+	if err != nil {
+		return ID{}, fmt.Errorf("bootstrap: making an ID: %w; check GOCCL_SOCKET_IFNAME and ulimit -n", err)
+	}
+	f := idFields{
+		Magic:   [4]byte([]byte(idMagic)),
+		Version: idVersion,
+		Port:    ln.Addr().(*net.TCPAddr).AddrPort().Port(),
+		IP:      ip.As16(),
+	}
+	rand.Read(f.Secret[:])
+	f.Hub = startHub(ln, f.Secret[:], lifetime, slog.Default()).token
+	return f.encode(), nil
+}
+
+func (f idFields) addr() string {
+	return netip.AddrPortFrom(netip.AddrFrom16(f.IP).Unmap(), f.Port).String()
+}
+
+func (f idFields) encode() ID {
+	var id ID
+	_, _ = binary.Encode(id[:], binary.BigEndian, f) // the fields always fit
+	binary.BigEndian.PutUint32(id[124:], crc32.ChecksumIEEE(id[:124]))
+	return id
+}
+
+func (id ID) decode() (idFields, error) {
+	var f idFields
+	_, _ = binary.Decode(id[:], binary.BigEndian, &f) // the fields always fit
+	switch {
+	case string(f.Magic[:]) != idMagic:
+		return f, errors.New("bootstrap: this is not a goccl ID; make one with NewID and hand it to every rank")
+	case f.Version != idVersion:
+		return f, fmt.Errorf("bootstrap: the ID has version %d, not %d; build every rank with the same goccl",
+			f.Version, idVersion)
+	case f.encode() != id:
+		return f, errors.New("bootstrap: the ID is damaged; hand all of its 128 bytes to every rank")
+	}
+	return f, nil
+}
+
+// String shows the address and leaves out the secret.
+func (id ID) String() string {
+	if id == (ID{}) {
+		return "ID(none)"
+	}
+	f, err := id.decode()
+	if err != nil {
+		return "ID(invalid)"
+	}
+	return "ID(" + f.addr() + ")"
+}
+
+// GoString keeps the secret out of %#v.
+func (id ID) GoString() string { return id.String() }
+
+// LogValue keeps the secret out of logs, which would otherwise use MarshalText.
+func (id ID) LogValue() slog.Value { return slog.StringValue(id.String()) }
+
+// MarshalText returns the whole ID, secret included, as 256 hexadecimal digits.
+func (id ID) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, id[:]), nil }
+
+// UnmarshalText reads what MarshalText wrote. On an error it leaves id as it was.
+func (id *ID) UnmarshalText(text []byte) error {
+	raw, err := hex.AppendDecode(nil, text)
+	if err != nil || len(raw) != len(id) {
+		return fmt.Errorf("bootstrap: an ID is 256 hexadecimal digits, and these %d characters are not; "+
+			"pass on exactly what MarshalText gave", len(text))
+	}
+	if _, err := ID(raw).decode(); err != nil && ID(raw) != (ID{}) {
+		return err
+	}
+	*id = ID(raw)
+	return nil
+}

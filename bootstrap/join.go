@@ -1,0 +1,142 @@
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/goccl/goccl/fault"
+)
+
+const defaultTimeout = 10 * time.Minute
+
+// Config says who a rank is and where it meets the others. With neither ID nor Addr, the address
+// is GOCCL_ADDR; a job of one rank needs none.
+type Config struct {
+	Rank, Size int
+	ID         ID            // from NewID in one process, handed to all ranks; or
+	Addr       string        // rank 0's host:port; given a host name, it listens on all interfaces
+	Timeout    time.Duration // longest wait for a live peer; 0: ten minutes
+	Logger     *slog.Logger  // nil: slog.Default()
+}
+
+func (cfg Config) withDefaults() (Config, error) {
+	byID := cfg.ID != ID{}
+	if !byID {
+		cfg.Addr = cmp.Or(cfg.Addr, os.Getenv("GOCCL_ADDR"))
+	}
+	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	switch {
+	case cfg.Size < 1 || cfg.Size > maxRanks:
+		return cfg, fmt.Errorf("bootstrap: size %d is out of range; set Size to the number of ranks, 1 to %d", cfg.Size, maxRanks)
+	case cfg.Rank < 0 || cfg.Rank >= cfg.Size:
+		return cfg, fmt.Errorf("bootstrap: rank %d is not in a job of size %d; number the ranks 0 to %d", cfg.Rank, cfg.Size, cfg.Size-1)
+	case cfg.Timeout < 0:
+		return cfg, fmt.Errorf("bootstrap: timeout %v is negative; use 0 for the default", cfg.Timeout)
+	case byID && cfg.Addr != "":
+		return cfg, fmt.Errorf("bootstrap: rank %d has both an ID and an address; set only one", cfg.Rank)
+	case !byID && cfg.Addr == "" && cfg.Size > 1:
+		return cfg, fmt.Errorf("bootstrap: rank %d has nowhere to meet the others; set ID, Addr or GOCCL_ADDR", cfg.Rank)
+	}
+	return cfg, nil
+}
+
+// Join connects this rank to its job, and returns when all ranks have joined. If it is cancelled or
+// times out, it fails for the ranks that are waiting with it. ctx does not outlive the call.
+func Join(ctx context.Context, cfg Config) (*Session, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Size == 1 {
+		return joinAlone(cfg)
+	}
+	deadline := time.Now().Add(cfg.Timeout)
+	v, err := findVenue(cfg)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := v.dial(ctx, cfg, deadline)
+	if err != nil {
+		if v.hub != nil {
+			v.hub.abandon(fault.From(cfg.Rank, err))
+		}
+		return nil, err
+	}
+
+	s := newSession(cfg)
+	s.link, s.hub, s.hosts = newLink(conn), v.hub, v.hosts
+	s.link.send(hello{protocolVersion, cfg.Rank, cfg.Size, thisProcess()}.encode())
+	go s.readLoop()
+	if _, err = s.await(ctx, callJoin, deadline); err == nil {
+		err = s.settle(v.secret)
+	}
+	if err != nil {
+		s.Close()
+		if refused, ok := errors.AsType[refusal](err); ok {
+			// Not a fault: the job goes on without this process.
+			return nil, fmt.Errorf("bootstrap: rank %d was turned away at %s: %w", cfg.Rank, v.addr, refused)
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+// refusal is the hub's reason for turning a rank away.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+func joinAlone(cfg Config) (*Session, error) {
+	if cfg.ID != (ID{}) {
+		f, err := cfg.ID.decode()
+		if err != nil {
+			return nil, err
+		}
+		if h := localHub(f.Hub); h != nil {
+			h.endIfUnused()
+		}
+	}
+	s := newSession(cfg)
+	key := newToken()
+	s.secret, s.ip = key[:], loopback
+	return s, nil
+}
+
+// settle works out what follows from the welcome.
+func (s *Session) settle(secret []byte) (err error) {
+	s.mu.Lock()
+	w := *s.welcome
+	s.mu.Unlock()
+	s.hub = localHub(w.hub)
+	// The hub's token makes the key differ between jobs, also where GOCCL_SECRET is unset.
+	mac := hmac.New(sha256.New, secret)
+	mac.Write(append([]byte("session key"), w.hub[:]...))
+	s.secret = mac.Sum(nil)
+	if s.ip, err = listenAddr(w.ip, localAddr(s.link.conn), interfaceFromEnv()); err != nil {
+		s.Abort(err)
+		return s.Err()
+	}
+	return nil
+}
+
+// listenAddr chooses a rank's own address from the hub's, and from the one that reached the hub.
+func listenAddr(hub, own netip.Addr, chosen nicFilter) (netip.Addr, error) {
+	switch {
+	case hub.IsLoopback():
+		return own, nil
+	case chosen.value != "":
+		return chosen.address()
+	case own.IsLoopback():
+		return hub, nil // this is the hub's machine
+	}
+	return own, nil
+}

@@ -1,0 +1,163 @@
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/auth"
+)
+
+// patience is how long a rank dials before it logs why it is still waiting.
+const patience = 30 * time.Second
+
+// venue is where a rank finds its hub.
+type venue struct {
+	addr   string
+	secret []byte
+	byID   bool
+	hub    *hub  // if it is known to be in this process
+	hosts  []int // the ranks known to be in the hub's process
+}
+
+// findVenue also starts the hub, for rank 0 of a job that meets at an address.
+func findVenue(cfg Config) (venue, error) {
+	if cfg.Addr == "" {
+		f, err := cfg.ID.decode()
+		if err != nil {
+			return venue{}, err
+		}
+		return venue{addr: f.addr(), secret: f.Secret[:], byID: true, hub: localHub(f.Hub)}, nil
+	}
+	dial, listen, err := splitAddr(cfg.Addr)
+	if err != nil {
+		return venue{}, err
+	}
+	v := venue{addr: dial, secret: []byte(os.Getenv("GOCCL_SECRET")), hosts: []int{0}}
+	if cfg.Rank != 0 {
+		return v, nil
+	}
+	ln, err := listenTCP(listen)
+	if err != nil {
+		return venue{}, fmt.Errorf("bootstrap: rank 0 cannot listen at %s: %w; the host must be rank 0's own and the port free: "+
+			"check for a second rank 0 or another job, or set GOCCL_ADDR to another", cfg.Addr, err)
+	}
+	warnIfOpen(cfg, listen.IP, v.secret)
+	if listen.IP == nil {
+		// The name may be one that only other machines can use.
+		v.addr = net.JoinHostPort(loopback.String(), strconv.Itoa(listen.Port))
+	}
+	v.hub = startHub(ln, v.secret, 0, cfg.Logger)
+	return v, nil
+}
+
+func warnIfOpen(cfg Config, ip net.IP, secret []byte) {
+	if len(secret) == 0 && !ip.IsLoopback() {
+		cfg.Logger.Warn("goccl: anyone who can reach this address can join the job; "+
+			"set GOCCL_SECRET to the same random value on every rank", "addr", cfg.Addr)
+	}
+}
+
+// splitAddr returns what ranks dial and where rank 0 listens. For a host name that is every
+// interface, because a machine often resolves its own name to loopback.
+func splitAddr(addr string) (dial string, listen *net.TCPAddr, err error) {
+	host, digits, err := net.SplitHostPort(addr)
+	port, portErr := strconv.ParseUint(digits, 10, 16)
+	if err != nil || portErr != nil || host == "" || port == 0 {
+		return "", nil, fmt.Errorf("bootstrap: the address %q is not valid; write rank 0's host:port, with a port from 1 to 65535", addr)
+	}
+	if host == "localhost" {
+		host = loopback.String()
+	}
+	listen = &net.TCPAddr{Port: int(port)}
+	if ip, err := netip.ParseAddr(host); err == nil {
+		listen.IP, listen.Zone = ip.AsSlice(), ip.Zone()
+	}
+	return net.JoinHostPort(host, digits), listen, nil
+}
+
+// dial returns an authenticated connection, trying again while the hub may yet appear.
+func (v venue) dial(ctx context.Context, cfg Config, deadline time.Time) (*net.TCPConn, error) {
+	bounded, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	start, logged := time.Now(), false
+	var last error
+	for pause := time.Millisecond; bounded.Err() == nil; pause = min(2*pause, 250*time.Millisecond) {
+		conn, err := v.dialOnce(bounded)
+		switch {
+		case err == nil:
+			return conn, nil
+		case errors.Is(err, auth.ErrSecret):
+			return nil, fmt.Errorf("bootstrap: rank %d was turned away at %s: %w; give all ranks the same ID or GOCCL_SECRET, "+
+				"and each job its own address", cfg.Rank, v.addr, err)
+		case errors.Is(err, auth.ErrProtocol):
+			return nil, fmt.Errorf("bootstrap: rank %d cannot join at %s: %w; check the ID or GOCCL_ADDR", cfg.Rank, v.addr, err)
+		case outOfDescriptors(err):
+			return nil, fmt.Errorf("bootstrap: rank %d cannot join: %w; raise ulimit -n", cfg.Rank, err)
+		case v.byID && errors.Is(err, syscall.ECONNREFUSED):
+			return nil, failure(fault.ErrPeerLost, cfg.Rank, nil, "nothing listens at %s, the ID's address: its job has ended or failed, "+
+				"its maker has exited or is on another machine's loopback, or it went unused for %v; make a new ID", v.addr, idLifetime)
+		case last == nil || time.Now().Before(deadline):
+			last = err
+		}
+		if !logged && time.Since(start) > patience {
+			logged = true
+			cfg.Logger.Warn("goccl: still trying to join", "rank", cfg.Rank, "addr", v.addr, "error", last)
+		}
+		select {
+		case <-time.After(pause):
+		case <-bounded.Done():
+		}
+	}
+	if ctx.Err() != nil {
+		return nil, cancelled(ctx, cfg.Rank, callJoin)
+	}
+	return nil, failure(fault.ErrTimeout, cfg.Rank, v.hosts, "Join waited %v for %s at %s (%v); check that it runs and can be reached, "+
+		"and that its job did not fail, or start with another process as rank %d",
+		cfg.Timeout, nameHub(v.hosts), v.addr, cmp.Or(last, bounded.Err()), cfg.Rank)
+}
+
+func (v venue) dialOnce(ctx context.Context) (*net.TCPConn, error) {
+	var dialer net.Dialer
+	dialer.SetMultipathTCP(false) // flushing and liveness read plain TCP's state
+	conn, err := dialer.DialContext(ctx, "tcp", v.addr)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	err = auth.Client(conn, v.secret, authPurpose)
+	if !stop() {
+		err = errors.New("no answer to the handshake")
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn.(*net.TCPConn), nil
+}
+
+func nameHub(hosts []int) string {
+	if len(hosts) == 0 {
+		return "the process that made the ID"
+	}
+	return "the process of " + nameRanks(hosts)
+}
+
+// listenTCP opens a hub's listener. Go would make it a multipath one.
+func listenTCP(addr *net.TCPAddr) (*net.TCPListener, error) {
+	var lc net.ListenConfig
+	lc.SetMultipathTCP(false)
+	ln, err := lc.Listen(context.Background(), "tcp", addr.String())
+	if err != nil {
+		return nil, err
+	}
+	return ln.(*net.TCPListener), nil
+}
