@@ -40,7 +40,7 @@ var unlocated = regexp.MustCompile(`(?i)^(\S.*)?\b(error|fatal)\b`)
 // Where each compiler's log names an entry of Source.Kernels.
 var (
 	hostKernelLine  = regexp.MustCompile(`^` + regexp.QuoteMeta(kernelsFile) + `:(\d+):`)
-	nvrtcKernelLine = regexp.MustCompile(`^\s*#pragma nv_mangled_name (.*)`)
+	nvrtcKernelLine = regexp.MustCompile(`Input name expression was: "(.*)"`)
 )
 
 // newCompileError picks the first error out of a log.
@@ -69,7 +69,7 @@ func kernelAtFault(u *unit, file string, lines []string) int {
 	case "__nv_name_map":
 		for _, line := range lines {
 			if m := nvrtcKernelLine.FindStringSubmatch(line); m != nil {
-				return 1 + slices.Index(u.kernels, m[1])
+				return 1 + slices.IndexFunc(u.kernels, func(k string) bool { return unspaced(k) == unspaced(m[1]) })
 			}
 		}
 	case kernelsFile, "goccl/host.h": // the latter when the error is inside GOCCL_HOST_EXPORT
@@ -85,3 +85,5 @@ func kernelAtFault(u *unit, file string, lines []string) int {
 	}
 	return 0
 }
+
+func unspaced(s string) string { return strings.Join(strings.Fields(s), "") }

@@ -41,15 +41,18 @@ static_assert(list[1] == 2 && sizeof(WORDS) == 7 && seven == 7, ""); NOTHING
 			Defines: map[string]string{"LIST": "1, 2", "WORDS": `"$a b;c"`, "NOTHING": "", "ELEMENT": "unsigned int"},
 			Kernels: []string{"fill<float, 2>", "fill<ELEMENT,3>", "plain"},
 		}
+		src.Headers.(fstest.MapFS)[src.Name] = &fstest.MapFile{Data: []byte(src.Text)} // as when one FS holds all
 		image := mustBuild(t, target, src)
 		if image.Target != target {
 			t.Errorf("the image is for %v", image.Target)
 		}
-		symbols := must(must(elf.NewFile(bytes.NewReader(image.Code))).Symbols())
+		if !bytes.HasPrefix(image.Code, []byte(elf.ELFMAG)) { // debug/elf cannot read CUDA 12's cubins
+			t.Error("the code is not an ELF image")
+		}
 		seen := map[string]bool{}
 		for _, kernel := range src.Kernels {
 			name := image.Symbols[kernel]
-			if name == "" || seen[name] || !slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == name }) {
+			if name == "" || seen[name] || !bytes.Contains(image.Code, []byte(name+"\x00")) {
 				t.Errorf("%s has no symbol of its own in the code: %q", kernel, name)
 			}
 			seen[name] = true
@@ -95,7 +98,7 @@ func TestCompileErrors(t *testing.T) {
 			{"#include <lib/bad.h>", "k", "lib/bad.h", 2, "oops"},
 			{fill, "fill<int, 0>", "my kernel.cu", 1, "N is zero"},
 			{fill, "absent", "Source.Kernels", 2, `"absent"`},
-			{fill, "fill", "Source.Kernels", 2, `"fill"`},
+			{fill, "fill<int>", "Source.Kernels", 2, `"fill<int>"`},
 			{fill + `__global__ void k() { asm("oops;"); }`, "k", "", 0, "oops"},
 		} {
 			_, err := Build(t.Context(), target, Source{
