@@ -1,0 +1,191 @@
+package device
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goccl/goccl/internal/cudrv"
+	"github.com/goccl/goccl/internal/spin"
+)
+
+// cudaContext is what the handles on one GPU share. It lives as long as the process.
+//
+// Loading a module or freeing memory can wait for every kernel in the context, and hold up other
+// threads' calls meanwhile. If one of those kernels waits for such a call, nothing moves again.
+// So both happen only while the context is quiet: its streams are idle and the gate is shut.
+type cudaContext struct {
+	*cudrv.Context
+	info    Info
+	service cudrv.Stream // for Write, Read and Zero; never runs a kernel that waits
+
+	// gate is read-locked to queue work. It is only ever shut with TryLock: a waiting writer
+	// would keep out the very launch that lets a running kernel finish.
+	gate sync.RWMutex
+
+	mu      sync.Mutex
+	streams []*cudaStream  // all that are open
+	pool    []pooledStream // in order of creation
+	modules map[[sha256.Size]byte]*cudaModule
+	retired []func() error // releases that wait for a quiet moment
+
+	anyRetired atomic.Bool
+	handles    atomic.Int32
+}
+
+// pooledStream is kept for reuse: the driver deals streams out to its queues in turn, so the
+// earliest ones never share a queue.
+type pooledStream struct {
+	handle cudrv.Stream
+	taken  bool
+}
+
+var cudaContexts sync.Map // ordinal → func() (*cudaContext, error)
+
+func cudaContextOf(ordinal int, driver cudrv.Driver) (*cudaContext, error) {
+	once, _ := cudaContexts.LoadOrStore(ordinal, sync.OnceValues(func() (*cudaContext, error) {
+		return newCUDAContext(ordinal, driver)
+	}))
+	c, err := once.(func() (*cudaContext, error))()
+	if err != nil {
+		cudaContexts.Delete(ordinal) // the cause, such as a full GPU, may pass
+	}
+	return c, err
+}
+
+func newCUDAContext(ordinal int, driver cudrv.Driver) (*cudaContext, error) {
+	gpu, err := cudrv.Describe(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	if gpu.Major < 7 || !gpu.Descriptors {
+		return nil, fmt.Errorf("%w: %s cannot share memory as goccl needs; use compute capability 7.0 or later on native Linux",
+			errors.ErrUnsupported, gpu.Name)
+	}
+	c := &cudaContext{modules: map[[sha256.Size]byte]*cudaModule{}}
+	if c.Context, err = gpu.Retain(); err != nil {
+		return nil, err
+	}
+	c.info = Info{
+		Target: Target{CUDA, fmt.Sprintf("sm_%d%d", gpu.Major, gpu.Minor)},
+		Name:   gpu.Name, UUID: gpu.UUID, Ordinal: ordinal, PCI: gpu.PCI,
+		Processors: gpu.SMs, Threads: 256, VectorBytes: 16, MPS: gpu.MPS,
+		Queues: max(driver.Queues-1, 1), // the service stream has one
+	}
+	if c.info.Granularity, err = c.Granularity(); err != nil {
+		return nil, err
+	}
+	c.service, err = c.NewStream()
+	return c, err
+}
+
+func (c *cudaContext) takeStream() (cudrv.Stream, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.IndexFunc(c.pool, func(p pooledStream) bool { return !p.taken }); i >= 0 {
+		c.pool[i].taken = true
+		return c.pool[i].handle, nil
+	}
+	handle, err := c.NewStream()
+	if err == nil {
+		c.pool = append(c.pool, pooledStream{handle, true})
+	}
+	return handle, err
+}
+
+func (c *cudaContext) track(s *cudaStream) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.streams = append(c.streams, s)
+}
+
+func (c *cudaContext) forget(s *cudaStream) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.streams = slices.DeleteFunc(c.streams, func(other *cudaStream) bool { return other == s })
+	for i := range c.pool {
+		if s.pooled && c.pool[i].handle == s.handle {
+			c.pool[i].taken = false
+		}
+	}
+}
+
+// ifQuiet runs do with the gate shut, if the context is quiet now.
+func (c *cudaContext) ifQuiet(do func() error) (bool, error) {
+	if !c.gate.TryLock() {
+		return false, nil
+	}
+	defer c.gate.Unlock()
+	c.mu.Lock()
+	streams := slices.Clone(c.streams)
+	c.mu.Unlock()
+	for _, s := range streams {
+		if idle, err := s.Idle(); !idle && err == nil { // a broken context runs nothing
+			return false, nil
+		}
+	}
+	return true, do()
+}
+
+// whenQuiet waits for a quiet moment to run do, unless done says first that there is no need.
+func (c *cudaContext) whenQuiet(ctx context.Context, done func() bool, do func() error) error {
+	return spin.Until(ctx, func() (bool, error) {
+		if done() {
+			return true, nil
+		}
+		return c.ifQuiet(func() error {
+			if done() {
+				return nil
+			}
+			return do()
+		})
+	})
+}
+
+// retire runs release now if the context is quiet, and otherwise at a later sweep.
+func (c *cudaContext) retire(release func() error) error {
+	c.mu.Lock()
+	c.retired = append(c.retired, release)
+	c.anyRetired.Store(true)
+	c.mu.Unlock()
+	return c.sweep()
+}
+
+// sweep runs the retired releases if the context is quiet.
+func (c *cudaContext) sweep() error {
+	if !c.anyRetired.Load() {
+		return nil
+	}
+	_, err := c.ifQuiet(func() error {
+		var errs []error
+		for releases := c.takeRetired(); len(releases) > 0; releases = c.takeRetired() {
+			for _, release := range releases {
+				errs = append(errs, release())
+			}
+		}
+		return errors.Join(errs...)
+	})
+	return err
+}
+
+// leave notes that a handle has closed. The last one leaves nothing retired behind.
+func (c *cudaContext) leave() error {
+	c.handles.Add(-1)
+	return spin.Until(context.Background(), func() (bool, error) {
+		err := c.sweep()
+		return !c.anyRetired.Load() || c.handles.Load() > 0, err
+	})
+}
+
+func (c *cudaContext) takeRetired() []func() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	releases := c.retired
+	c.retired = nil
+	c.anyRetired.Store(false)
+	return releases
+}

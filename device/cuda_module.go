@@ -1,0 +1,78 @@
+package device
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/goccl/goccl/internal/cudrv"
+)
+
+// cudaModule stays loaded as long as its context, so that later communicators need not wait for
+// a quiet moment to use the same kernels.
+type cudaModule struct {
+	seal
+	kernels map[string]*cudaKernel
+}
+
+type cudaKernel struct {
+	seal
+	ctx      *cudaContext
+	name     string
+	function cudrv.Function
+}
+
+func (k *cudaKernel) MaxThreads() int { return k.function.MaxThreads }
+
+func (m *cudaModule) Kernel(name string) (Kernel, error) {
+	if k, ok := m.kernels[name]; ok {
+		return k, nil
+	}
+	return nil, fmt.Errorf("no kernel %q; the module was built with %q", name, slices.Sorted(maps.Keys(m.kernels)))
+}
+
+func (d *cudaDevice) Load(ctx context.Context, image *Image) (Module, error) {
+	c := d.ctx
+	if image == nil || len(image.Code) == 0 || image.Target.Kind != CUDA {
+		return nil, fmt.Errorf("the image is not for a GPU; build it for this device's target, %s", c.info.Arch)
+	}
+	key := sha256.Sum256(fmt.Append(slices.Clip(image.Code), image.Symbols))
+	var module *cudaModule
+	loaded := func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		module = c.modules[key]
+		return module != nil
+	}
+	err := c.whenQuiet(ctx, loaded, func() (err error) {
+		if module, err = c.load(image); err == nil {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.modules[key] = module
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("loading kernels for %s on GPU %d: %w", image.Target.Arch, c.info.Ordinal, err)
+	}
+	return module, nil
+}
+
+func (c *cudaContext) load(image *Image) (*cudaModule, error) {
+	handle, err := c.LoadModule(image.Code)
+	if err != nil {
+		return nil, fmt.Errorf("%w; build for %s, with an NVRTC no newer than the driver", err, c.info.Arch)
+	}
+	module := &cudaModule{kernels: map[string]*cudaKernel{}}
+	for name, symbol := range image.Symbols {
+		function, err := c.Function(handle, symbol)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("kernel %s: %w", name, err), c.UnloadModule(handle))
+		}
+		module.kernels[name] = &cudaKernel{ctx: c, name: name, function: function}
+	}
+	return module, nil
+}

@@ -1,0 +1,55 @@
+package cudrv
+
+// #include "calls.h"
+import "C"
+
+import "unsafe"
+
+// Module is a CUmodule.
+type Module uintptr
+
+// Function is a loaded kernel.
+type Function struct {
+	MaxThreads int
+	ArgBytes   int // up to the end of the last parameter; -1 if the driver cannot tell
+	handle     C.cu_handle
+}
+
+// LoadModule loads a cubin.
+func (c *Context) LoadModule(code []byte) (Module, error) {
+	var module C.cu_handle
+	status := C.in_cuModuleLoadData(c.handle, &module, unsafe.Pointer(&code[0]))
+	return Module(module), check("cuModuleLoadData", status)
+}
+
+// UnloadModule undoes LoadModule.
+func (c *Context) UnloadModule(module Module) error {
+	return check("cuModuleUnload", C.in_cuModuleUnload(c.handle, C.cu_handle(module)))
+}
+
+// Function finds a kernel, and so loads it even where the driver loads lazily.
+func (c *Context) Function(module Module, symbol string) (Function, error) {
+	name := []byte(symbol + "\x00")
+	var handle C.cu_handle
+	status := C.in_cuModuleGetFunction(c.handle, &handle, C.cu_handle(module), (*C.char)(unsafe.Pointer(&name[0])))
+	if err := check("cuModuleGetFunction", status); err != nil {
+		return Function{}, err
+	}
+	var threads C.int
+	status = C.in_cuFuncGetAttribute(c.handle, &threads, C.K_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
+	return Function{int(threads), c.argBytes(handle), handle}, check("cuFuncGetAttribute", status)
+}
+
+func (c *Context) argBytes(function C.cu_handle) int {
+	for i, end := C.size_t(0), 0; ; i++ {
+		var offset, size C.size_t
+		switch C.in_cuFuncGetParamInfo(c.handle, function, i, &offset, &size) {
+		case 0:
+			end = int(offset + size)
+		case C.K_CUDA_ERROR_INVALID_VALUE: // past the last parameter
+			return end
+		default:
+			return -1
+		}
+	}
+}
