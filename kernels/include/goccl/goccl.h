@@ -1,2 +1,14 @@
 // Everything that a kernel needs.
 #pragma once
+
+#include <goccl/call.h>
+#include <goccl/copy.h>
+#include <goccl/grid_barrier.h>
+#include <goccl/mailbox.h>
+#include <goccl/memory_channel.h>
+#include <goccl/packet.h>
+#include <goccl/reduce.h>
+#include <goccl/semaphore.h>
+#include <goccl/split.h>
+#include <goccl/vector.h>
+#include <goccl/window.h>

@@ -1,0 +1,69 @@
+// Names that the other headers share.
+#pragma once
+
+#ifndef __CUDACC__
+#include <goccl/host.h>
+#endif
+
+#define GOCCL_INLINE __device__ __forceinline__
+
+#if defined(GOCCL_HOST) && !defined(__clang__)
+#define GOCCL_UNROLL _Pragma("GCC unroll 8")
+#define GOCCL_NO_UNROLL
+#else
+#define GOCCL_UNROLL _Pragma("unroll")
+#define GOCCL_NO_UNROLL _Pragma("unroll 1")
+#endif
+
+namespace goccl {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+#ifdef GOCCL_HOST
+constexpr bool onHost = true;
+#else
+constexpr bool onHost = false;
+#endif
+
+// The most ranks that one node can have.
+constexpr int maxNodeRanks = 64;
+
+template <class T>
+GOCCL_INLINE T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class To, class From>
+GOCCL_INLINE To bitCast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "bitCast needs types of one size");
+  To to;
+#ifdef GOCCL_HOST
+  __builtin_memcpy(&to, &from, sizeof to);
+#else
+  memcpy(&to, &from, sizeof to);
+#endif
+  return to;
+}
+
+// In the host's checking mode, delays this thread at random.
+GOCCL_INLINE void jitter() {
+#ifdef GOCCL_HOST
+  host::jitter();
+#endif
+}
+
+// The threads that share a piece of work, and this thread's number among them.
+struct Workers {
+  u32 id, count;
+};
+
+GOCCL_INLINE Workers thisThread() { return {0, 1}; }
+GOCCL_INLINE Workers thisBlock() { return {threadIdx.x, blockDim.x}; }
+GOCCL_INLINE Workers thisGrid() {
+  return {blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x};
+}
+
+}  // namespace goccl

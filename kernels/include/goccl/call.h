@@ -1,0 +1,173 @@
+// The frame of a collective's kernel: it numbers calls, checks that ranks agree on them, and
+// offers barriers among the ranks of a node.
+#pragma once
+
+#include <goccl/grid_barrier.h>
+#include <goccl/window.h>
+
+namespace goccl {
+
+constexpr int signatureWords = labelWords - 2;
+
+// The most blocks that a call can have.
+constexpr u32 maxBlocks = onHost ? 64 : 256;
+
+// A rank's counters, at the start of its control memory. Mirrored by package channel.
+struct Counters {
+  u64 started, finished;  // arrival counters, whose high parts count calls
+  u64 epoch[2];           // the last packet flag used before an even and before an odd call
+  u64 gridArrivals;
+};
+
+// What Go passes to a collective's kernel. Made by channel.Group.Launch.
+struct CallHandle {
+  Window control;
+  Watch* watch;
+  int place, ranks;  // on this node
+  u64 digest;        // of the signature
+  u64 signature[signatureWords];
+};
+
+// Ranks signal with a token made from the call's number and digest. If they disagree, no token
+// matches and they stall before using each other's buffers; Go sees that and compares the calls.
+//
+// Every call hears from every rank of the node before it ends. So no rank starts call n + 2
+// before all have finished call n, and memory that alternates between calls is safe to reuse.
+class Call {
+ public:
+  // Runs body(call), which returns false if a wait failed. Every thread of the grid calls it.
+  // epochs is how many packet flags the call needs.
+  template <class Body>
+  static GOCCL_INLINE void run(const CallHandle& handle, u32 epochs, Body body) {
+    Call call(handle);
+    if (call.start(epochs)) call.finish(body(call));
+  }
+
+  GOCCL_INLINE int place() const { return handle_.place; }
+  GOCCL_INLINE Watch* watch() const { return handle_.watch; }
+
+  // The ranks on this node: a constant if the kernel was built with GOCCL_NODE_RANKS.
+  GOCCL_INLINE int ranks() const {
+#ifdef GOCCL_NODE_RANKS
+    return GOCCL_NODE_RANKS;
+#else
+    return handle_.ranks;
+#endif
+  }
+
+  // The place that is this many steps after this rank's, going round. Ranks that visit their
+  // peers in this order do not all crowd onto one link.
+  GOCCL_INLINE int after(int steps) const {
+    const int p = place() + steps;
+    return p < ranks() ? p : p - ranks();
+  }
+
+  // The first of the call's packet flags, and whether flags have just begun again from 1.
+  GOCCL_INLINE u32 epoch() const { return epoch_; }
+  GOCCL_INLINE bool wrapped() const { return wrapped_; }
+
+  GOCCL_INLINE GridBarrier grid() const { return {&counters()->gridArrivals, watch()}; }
+
+  // Meets the block of the same number on every rank of the node. What those blocks did before is
+  // visible afterwards. Every thread of the block calls it and gets the same result, which is
+  // false if any of them passes false, or after a timeout or an abort.
+  [[nodiscard]] GOCCL_INLINE bool barrier(bool ok = true) {
+    if (!__syncthreads_and(ok)) return false;
+    const u32 row = helloRows + (blockIdx.x * 2 + parity_) * 2 + steps_ % 2;
+    const u64 value = token_ + ++steps_;
+    // Release and acquire: they order all of both blocks' accesses, through the __syncthreads.
+    eachPeer([&](int p) { jitter(), storeRelease(flag(p, row, place()), value); });
+    eachPeer([&](int p) {
+      ok = ok && watch()->until(nodePeer(p), [&] { return loadAcquire(flag(place(), row, p)) == value; });
+    });
+    if (__syncthreads_and(ok)) return true;
+    // This rank's buffers are about to be given back. A slow peer that reads them after that
+    // must not then find our signal and report success.
+    eachPeer([&](int p) { storeRelaxed(flag(p, row, place()), ~value); });
+    return false;
+  }
+
+  // Lets a call with no barrier check agreement while its data travels. Call it first of all.
+  GOCCL_INLINE void greet() {
+    greeted_ = true;
+    if (greeter()) eachPeer([&](int p) { jitter(), storeRelaxed(flag(p, parity_, place()), token_); });
+  }
+
+ private:
+  static constexpr u32 helloRows = 2, flagsOffset = 256, flagBytes = onHost ? 64 : 8;
+  static constexpr u64 tokenStep = 0x9e3779b97f4a7c15;
+
+  GOCCL_INLINE explicit Call(const CallHandle& handle) : handle_(handle) {}
+
+  GOCCL_INLINE Counters* counters() const { return handle_.control.at<Counters>(place()); }
+  static GOCCL_INLINE bool greeter() { return blockIdx.x == gridDim.x - 1; }
+
+  GOCCL_INLINE u64* flag(int owner, u32 row, int writer) const {
+    return reinterpret_cast<u64*>(handle_.control.at(owner) + flagsOffset + (row * ranks() + writer) * flagBytes);
+  }
+
+  // Gives the peers to the block's last threads, which have the least data to move.
+  template <class F>
+  GOCCL_INLINE void eachPeer(F f) const {
+    GOCCL_NO_UNROLL
+    for (int i = blockDim.x - threadIdx.x; i < ranks(); i += blockDim.x) f(after(i));
+  }
+
+  GOCCL_INLINE bool start(u32 epochs) {
+    struct Start {
+      u64 number;
+      u32 epoch;
+      bool wrapped, ok;
+    };
+    __shared__ Start shared;
+    if (threadIdx.x == blockDim.x - 1) {
+      Counters* c = counters();
+      const u64 number = fetchAddRelaxed(&c->started, detail::arrivalShare()) >> detail::arrivalBits;
+      const u64 finished = loadRelaxed(&c->finished) >> detail::arrivalBits;
+      const u64 even = loadRelaxed(&c->epoch[0]), odd = loadRelaxed(&c->epoch[1]);
+      const bool failed = loadRelaxed(&watch()->failed);
+      u64 epoch = number % 2 ? odd : even;
+      const bool wrapped = (epoch + epochs) >> 32;
+      if (wrapped) epoch = 0;
+      shared = {number, u32(epoch + 1), wrapped, !failed && finished == number};
+      if (!failed && blockIdx.x == 0) {
+        storeRelaxed(&c->epoch[(number + 1) % 2], epoch + epochs);
+        record(number);
+      }
+      if (!failed && finished != number) watch()->fail(Failure::overlap);
+    }
+    __syncthreads();
+    token_ = handle_.digest + shared.number * tokenStep;
+    parity_ = shared.number % 2;
+    epoch_ = shared.epoch;
+    wrapped_ = shared.wrapped;
+    return shared.ok;
+  }
+
+  // The token at the end lets Go tell a whole label from a torn one.
+  GOCCL_INLINE void record(u64 number) const {
+    u64* label = watch()->label;
+    label[0] = number;
+    GOCCL_UNROLL
+    for (int i = 0; i < signatureWords; ++i) label[1 + i] = handle_.signature[i];
+    label[labelWords - 1] = handle_.digest + number * tokenStep;
+  }
+
+  GOCCL_INLINE void finish(bool ok) {
+    if (greeter() && (greeted_ || steps_ == 0)) {
+      if (!greeted_) greet();
+      eachPeer([&](int p) {
+        ok = ok && watch()->until(nodePeer(p), [&] { return loadRelaxed(flag(place(), parity_, p)) == token_; });
+      });
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) addRelaxed(&counters()->finished, detail::arrivalShare());
+  }
+
+  const CallHandle& handle_;
+  u64 token_;
+  u32 parity_, epoch_, steps_ = 0;
+  bool wrapped_, greeted_ = false;
+};
+
+}  // namespace goccl

@@ -1,0 +1,101 @@
+// The widest unit of access, and arrays of elements seen as vectors.
+#pragma once
+
+#include <goccl/base.h>
+
+namespace goccl {
+
+constexpr int vectorBytes = onHost ? 64 : 16;
+
+struct alignas(vectorBytes) Vector {
+  u32 word[vectorBytes / 4];
+};
+
+// A vector's elements.
+template <class T>
+struct Lanes {
+  static constexpr int count = vectorBytes / sizeof(T);
+  T lane[count];
+};
+
+// Whether loadVector and storeVector can use this address. The host takes any.
+GOCCL_INLINE bool vectorAligned(const void* p) { return onHost || u64(p) % vectorBytes == 0; }
+
+GOCCL_INLINE Vector loadVector(const void* base, u64 i) {
+#ifdef GOCCL_HOST
+  Vector v;
+  __builtin_memcpy(&v, static_cast<const char*>(base) + i * vectorBytes, vectorBytes);
+  return v;
+#else
+  return bitCast<Vector>(static_cast<const uint4*>(base)[i]);
+#endif
+}
+
+GOCCL_INLINE void storeVector(void* base, u64 i, const Vector& v) {
+#ifdef GOCCL_HOST
+  __builtin_memcpy(static_cast<char*>(base) + i * vectorBytes, &v, vectorBytes);
+#else
+  static_cast<uint4*>(base)[i] = bitCast<uint4>(v);
+#endif
+}
+
+// An array of any length and any element-aligned address. Its last vector may be partial: it is
+// padded with zeros when loaded, and nothing beyond the array is touched.
+template <class T>
+struct Array {
+  T* data;
+  u64 count;
+
+  GOCCL_INLINE Vector load(u64 i) const {
+    return whole(i) ? loadVector(data, i) : loadLanes(data + i * lanes, used(i));
+  }
+
+  GOCCL_INLINE void store(u64 i, const Vector& v) const {
+    if (whole(i)) return storeVector(data, i, v);
+    storeLanes(data + i * lanes, used(i), v);
+  }
+
+ private:
+  static constexpr int lanes = Lanes<T>::count;
+
+  GOCCL_INLINE bool whole(u64 i) const { return i < (vectorAligned(data) ? count / lanes : 0); }
+  GOCCL_INLINE int used(u64 i) const { return int(lesser<u64>(lanes, count - i * lanes)); }
+
+  static __device__ __noinline__ Vector loadLanes(const T* from, int n) {
+    Lanes<T> v = {};
+    GOCCL_UNROLL
+    for (int j = 0; j < lanes; ++j) {
+      if (j < n) v.lane[j] = from[j];
+    }
+    return bitCast<Vector>(v);
+  }
+
+  static __device__ __noinline__ void storeLanes(T* to, int n, Vector vector) {
+    const auto v = bitCast<Lanes<T>>(vector);
+    GOCCL_UNROLL
+    for (int j = 0; j < lanes; ++j) {
+      if (j < n) to[j] = v.lane[j];
+    }
+  }
+};
+
+// For each i below n that falls to this worker, does store(i, load(i)). On a GPU it starts Depth
+// loads before the first store, which hides their latency.
+template <int Depth, class Index, class Load, class Store>
+GOCCL_INLINE void transfer(Index n, Workers workers, Load load, Store store) {
+  const Index stride = workers.count;
+  Index i = workers.id;
+  if constexpr (!onHost && Depth > 1) {
+    for (; i + (Depth - 1) * stride < n; i += Depth * stride) {
+      decltype(load(i)) v[Depth];
+      GOCCL_UNROLL
+      for (int j = 0; j < Depth; ++j) v[j] = load(i + j * stride);
+      GOCCL_UNROLL
+      for (int j = 0; j < Depth; ++j) store(i + j * stride, v[j]);
+    }
+  }
+  GOCCL_NO_UNROLL
+  for (; i < n; i += stride) store(i, load(i));
+}
+
+}  // namespace goccl

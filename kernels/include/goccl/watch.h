@@ -1,0 +1,116 @@
+// Waiting with an end: every spin in goccl goes through a Watch.
+#pragma once
+
+#include <goccl/atomic.h>
+
+#ifdef GOCCL_HOST
+extern "C" int usleep(unsigned);
+#endif
+
+namespace goccl {
+
+// Whom a wait is for, so that errors can name the rank.
+constexpr int nobody = -1;
+constexpr int thisRank = maxNodeRanks;  // another block, or the proxy
+GOCCL_INLINE int nodePeer(int place) { return place; }
+GOCCL_INLINE int jobPeer(int rank) { return thisRank + 1 + rank; }
+
+// Why a kernel gave up.
+enum class Failure : u32 { aborted = 1, timeout, overlap, range };
+
+constexpr int labelWords = 10;
+
+// Host memory through which kernels and Go tell each other of trouble. Mirrored by package watch.
+struct Status {
+  u64 abort;              // set by Go
+  u64 failure;            // a Failure, and in the high half whom the wait was for
+  u64 label[labelWords];  // of the call that is stalled
+  // One word follows for each peer: set by kernels that wait long for it, and cleared by Go.
+  GOCCL_INLINE u64* waiting() { return label + labelWords; }
+};
+
+GOCCL_INLINE u64 nanoseconds() {
+#ifdef GOCCL_HOST
+  return host::nanoseconds();
+#else
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+#endif
+}
+
+// A communicator's deadline and abort word, in device memory. Mirrored by package watch.
+struct Watch {
+  u64 failed;  // once set, waits end and later calls return at once
+  u64 timeout;  // nanoseconds
+  Status* status;
+  u64 unused;
+  u64 label[labelWords];  // describes the latest call
+
+  // Spins until missing() returns nobody; until then it returns whom it waits for. The result is
+  // false after a timeout or an abort, and the kernel must then return.
+  template <class Missing>
+  [[nodiscard]] GOCCL_INLINE bool untilAll(Missing missing) {
+    jitter();
+    u64 since = 0;
+    for (u32 spins = 1;; ++spins) {
+      const int peer = missing();
+      if (peer == nobody) break;
+      relax(spins);
+      if (spins % spinsPerLook == 0 && (since = look(peer, since)) == 0) return false;
+    }
+    jitter();
+    return true;
+  }
+
+  // Spins until ready() is true. The result is as for untilAll.
+  template <class Ready>
+  [[nodiscard]] GOCCL_INLINE bool until(int peer, Ready ready) {
+    return untilAll([&] { return ready() ? nobody : peer; });
+  }
+
+  // Fails the communicator. Only the first failure is reported.
+  __device__ __noinline__ void fail(Failure why, int peer = thisRank) {
+    if (fetchAddRelaxed(&failed, 1) != 0) return;
+    publish(peer);
+    // Release: Go must find the label once it sees the failure.
+    storeRelease(&status->failure, u64(peer) << 32 | u64(why));
+  }
+
+ private:
+  static constexpr u32 spinsPerLook = onHost ? 256 : 2048;
+  static constexpr u64 stallNanoseconds = 5000000;
+
+  static GOCCL_INLINE void relax(u32 spins) {
+#ifdef GOCCL_HOST
+    if (spins > 32 || blockDim.x > 1) return host::yield();
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+#endif
+  }
+
+  GOCCL_INLINE void publish(int peer) {
+    for (int i = 0; i < labelWords; ++i) storeRelaxed(&status->label[i], loadRelaxed(&label[i]));
+    // Release: Go must find the label once it sees the mark.
+    storeRelease(status->waiting() + peer, 1);
+  }
+
+  // The slow part of a wait. Returns when the wait began, or 0 to give up.
+  __device__ __noinline__ u64 look(int peer, u64 since) {
+    const u64 now = nanoseconds() | 1;
+    if (loadRelaxed(&failed)) return 0;
+    if (since == 0 || now < since) return now;
+    if (loadRelaxed(&status->abort)) return fail(Failure::aborted, peer), 0;
+    if (now - since > timeout) return fail(Failure::timeout, peer), 0;
+    if (now - since > stallNanoseconds) {
+      if (!loadRelaxed(status->waiting() + peer)) publish(peer);
+#ifdef GOCCL_HOST
+      usleep(200);  // a long wait leaves the core to others
+#endif
+    }
+    return since;
+  }
+};
+
+}  // namespace goccl
