@@ -60,7 +60,7 @@ func (s *hostStream) Record(event Event) error {
 		return err
 	}
 	defer point.Release()
-	if err := s.submit(context.Background(), &hostWork{entry: hostrt.Record(point.Hold())}); err != nil {
+	if err := s.submit(context.Background(), hostrt.Record(point.Hold()), nil); err != nil {
 		return err
 	}
 	e.mu.Lock()

@@ -27,17 +27,17 @@ type hostGraph struct {
 	entries hostrt.Graph
 }
 
-func (c *hostCapture) add(w *hostWork) error {
-	switch {
-	case w.replays != nil:
-		c.entries = append(c.entries, w.replays.Entries()...)
-		w.entry.Drop()
-	case w.entry.Capturable():
-		c.entries = w.entry.Append(c.entries, w.args)
+func (c *hostCapture) add(entry *hostrt.Entry, args []byte, launches []hostLaunch) error {
+	switch graph, replays := entry.Replays(); {
+	case replays:
+		c.entries = append(c.entries, graph.Entries()...)
+		entry.Drop()
+	case entry.Capturable():
+		c.entries = entry.Append(c.entries, args)
 	default:
 		return errHostCapturing
 	}
-	for _, l := range w.launches {
+	for _, l := range launches {
 		if !slices.Contains(c.launches, l) {
 			c.launches = append(c.launches, l)
 		}
@@ -111,7 +111,7 @@ func (s *hostStream) Replay(graph Graph) error {
 	if err != nil {
 		return err
 	}
-	return s.submit(context.Background(), &hostWork{entry: hostrt.Replay(entries), launches: g.launches, replays: &entries})
+	return s.submit(context.Background(), hostrt.Replay(entries), nil, g.launches...)
 }
 
 func (g *hostGraph) hold() (hostrt.Graph, error) {

@@ -50,6 +50,9 @@ func hostCheckSize(size int) error {
 }
 
 func (d *hostDevice) Alloc(size int) (uintptr, error) {
+	if size == 0 {
+		size = 1 // so that it has an address of its own
+	}
 	if err := hostCheckSize(size); err != nil {
 		return 0, err
 	}
@@ -154,7 +157,7 @@ func (d *hostDevice) AllocPinned(size int) (*Pinned, error) {
 }
 
 func (d *hostDevice) Write(dst uintptr, src []byte) error {
-	if err := d.CheckRange(dst, len(src)); err != nil {
+	if err := d.checkAccess(dst, len(src)); err != nil {
 		return err
 	}
 	hostrt.Write(dst, src)
@@ -162,7 +165,7 @@ func (d *hostDevice) Write(dst uintptr, src []byte) error {
 }
 
 func (d *hostDevice) Read(dst []byte, src uintptr) error {
-	if err := d.CheckRange(src, len(dst)); err != nil {
+	if err := d.checkAccess(src, len(dst)); err != nil {
 		return err
 	}
 	hostrt.Read(dst, src)
@@ -170,7 +173,7 @@ func (d *hostDevice) Read(dst []byte, src uintptr) error {
 }
 
 func (d *hostDevice) Zero(ptr uintptr, size int) error {
-	if err := d.CheckRange(ptr, size); err != nil {
+	if err := d.checkAccess(ptr, size); err != nil {
 		return err
 	}
 	hostrt.Zero(ptr, size)

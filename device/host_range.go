@@ -2,6 +2,7 @@ package device
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -107,7 +108,7 @@ func hostFind(ptr uintptr, size int) (*hostRegion, error) {
 
 func hostCheckRange(ptr uintptr, size int) error {
 	if size == 0 {
-		return nil
+		return nil // even at address 0, which is where empty tensors are
 	}
 	hostRegions.mu.RLock()
 	r, err := hostFind(ptr, size)
@@ -124,6 +125,13 @@ func hostCheckRange(ptr uintptr, size int) error {
 }
 
 func (d *hostDevice) CheckRange(ptr uintptr, size int) error {
+	if ptr == 0 {
+		return errors.New("the address is null; pass memory from Alloc, or any other of this process")
+	}
+	return d.checkAccess(ptr, size)
+}
+
+func (d *hostDevice) checkAccess(ptr uintptr, size int) error {
 	if err := d.usable(); err != nil {
 		return err
 	}

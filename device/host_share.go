@@ -142,6 +142,9 @@ func (d *hostDevice) Export(ptr uintptr, size int) (*Export, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
+	if size == 0 {
+		size = 1
+	}
 	hostRegions.mu.RLock() // keeps the region's descriptors open
 	defer hostRegions.mu.RUnlock()
 	region, err := hostFind(ptr, size)

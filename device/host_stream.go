@@ -22,15 +22,6 @@ type hostStream struct {
 	capture *hostCapture
 }
 
-// hostWork is an entry on its way into a queue or a capture.
-type hostWork struct {
-	entry    hostrt.Entry
-	args     []byte
-	launches []hostLaunch
-	// replays is what a capture takes in place of a replay's entry.
-	replays *hostrt.Graph
-}
-
 // hostLaunch is what a stream needs before it can run a kernel.
 type hostLaunch struct {
 	kernel *hostKernel
@@ -63,24 +54,24 @@ func (s *hostStream) stop() {
 }
 
 // submit queues or captures work, waiting while the queue is full.
-func (s *hostStream) submit(ctx context.Context, w *hostWork) error {
-	taken, err := s.offer(w)
+func (s *hostStream) submit(ctx context.Context, entry hostrt.Entry, args []byte, launches ...hostLaunch) error {
+	taken, err := s.offer(&entry, args, launches)
 	if !taken && err == nil {
-		err = spin.Until(ctx, func() (bool, error) { return s.offer(w) })
+		err = spin.Until(ctx, func() (bool, error) { return s.offer(&entry, args, launches) })
 	}
 	if err != nil {
-		w.entry.Drop()
+		entry.Drop()
 	}
 	return err
 }
 
-func (s *hostStream) offer(w *hostWork) (taken bool, err error) {
+func (s *hostStream) offer(entry *hostrt.Entry, args []byte, launches []hostLaunch) (taken bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return false, errHostStreamClosed
 	}
-	for _, l := range w.launches {
+	for _, l := range launches {
 		if l.kernel.device != s.device { // which could be closed before the kernel has run
 			if err := s.device.keep(l.kernel.library); err != nil {
 				return false, err
@@ -91,9 +82,9 @@ func (s *hostStream) offer(w *hostWork) (taken bool, err error) {
 		}
 	}
 	if s.capture != nil {
-		return true, s.capture.add(w)
+		return true, s.capture.add(entry, args, launches)
 	}
-	return s.queue.Push(&w.entry, w.args), nil
+	return s.queue.Push(entry, args), nil
 }
 
 func (s *hostStream) Launch(kernel Kernel, shape Shape, args []byte) error {
@@ -104,11 +95,7 @@ func (s *hostStream) Launch(kernel Kernel, shape Shape, args []byte) error {
 	if err := k.check(shape, len(args)); err != nil {
 		return err
 	}
-	return s.submit(context.Background(), &hostWork{
-		entry:    hostrt.Launch(&k.code, shape.Blocks, shape.Threads),
-		args:     args,
-		launches: []hostLaunch{{k, shape}},
-	})
+	return s.submit(context.Background(), hostrt.Launch(&k.code, shape.Blocks, shape.Threads), args, hostLaunch{k, shape})
 }
 
 func (s *hostStream) Copy(dst, src uintptr, size int) error {
@@ -118,7 +105,7 @@ func (s *hostStream) Copy(dst, src uintptr, size int) error {
 	if err := hostCheckRange(src, size); err != nil {
 		return fmt.Errorf("copy's source: %w", err)
 	}
-	return s.submit(context.Background(), &hostWork{entry: hostrt.Copy(dst, src, size)})
+	return s.submit(context.Background(), hostrt.Copy(dst, src, size), nil)
 }
 
 func (s *hostStream) Store(ptr uintptr, value uint64) error {
@@ -128,13 +115,16 @@ func (s *hostStream) Store(ptr uintptr, value uint64) error {
 	if err := hostCheckRange(ptr, 8); err != nil {
 		return err
 	}
-	return s.submit(context.Background(), &hostWork{entry: hostrt.Store(ptr, value)})
+	return s.submit(context.Background(), hostrt.Store(ptr, value), nil)
 }
 
 func (s *hostStream) Follow(ctx context.Context, other Stream) error {
 	leader, ok := other.(*hostStream)
 	if !ok {
 		return hostForeign("stream")
+	}
+	if leader == s {
+		return nil
 	}
 	end := leader.end()
 	defer end.Release()
@@ -158,7 +148,7 @@ func (s *hostStream) end() hostrt.Point {
 // await holds later work back until a point is reached.
 func (s *hostStream) await(ctx context.Context, point hostrt.Point) error {
 	if !point.Reached() {
-		return s.submit(ctx, &hostWork{entry: hostrt.Wait(point.Hold())})
+		return s.submit(ctx, hostrt.Wait(point.Hold()), nil)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -53,6 +53,11 @@ func (e *Entry) Drop() { release(e.held) }
 // Capturable reports whether the entry is a launch, a copy or a store, which can run many times.
 func (e *Entry) Capturable() bool { return e.held == nil }
 
+// Replays returns the graph of an entry made by [Replay].
+func (e *Entry) Replays() (Graph, bool) {
+	return Graph{e.held, uint64(e.c.value)}, e.c.op == C.HOSTRT_REPLAY
+}
+
 // Append adds a capturable entry to the entries for [NewGraph].
 func (e *Entry) Append(entries, args []byte) []byte {
 	at := len(entries)

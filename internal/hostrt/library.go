@@ -101,7 +101,7 @@ func (l *Library) Kernel(symbol string) (Kernel, error) {
 		return Kernel{}, fmt.Errorf("symbol %q is not a kernel for this version of goccl; build the image again", symbol)
 	}
 	C.hostrt_bind(export)
-	size, align := int(export.size), int(export.align)
+	size, align := int(export.size), max(int(export.align), 8) // a GPU allows padding to 8 bytes
 	if size > MaxArgs {
 		return Kernel{}, fmt.Errorf("its parameters take %d bytes, and the limit is %d; pass a pointer to them", size, MaxArgs)
 	}
