@@ -1,0 +1,98 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/goccl/goccl/internal/auth"
+)
+
+const (
+	// spareHandshakes is how many more callers than the job has ranks may be unidentified at once.
+	spareHandshakes = 64
+	acceptPause     = 20 * time.Millisecond
+	acceptAttempts  = 50
+)
+
+// serve admits members to listener until the endpoint ends, and calls handle for each on a
+// goroutine of its own. The connection is closed when handle returns or the endpoint ends.
+func (e *Endpoint) serve(listener net.Listener, purpose string, handle func(net.Conn)) {
+	secret := e.session.Secret()
+	callers := &lobby{room: e.session.Size() + spareHandshakes}
+	e.workers.Go(func() {
+		<-e.life.Done()
+		_ = listener.Close()
+	})
+	e.workers.Go(func() {
+		for conn := e.accept(listener, callers); conn != nil; conn = e.accept(listener, callers) {
+			callers.enter(conn)
+			e.workers.Go(func() {
+				defer conn.Close()
+				defer context.AfterFunc(e.life, func() { _ = conn.Close() })()
+				err := auth.Server(conn, secret, purpose)
+				callers.leave(conn)
+				if err != nil {
+					e.log.Debug("turned a caller away", "from", conn.RemoteAddr(), "cause", err)
+					return
+				}
+				handle(conn)
+			})
+		}
+	})
+}
+
+// accept returns the next caller, or nil if there will be no more.
+func (e *Endpoint) accept(listener net.Listener, callers *lobby) net.Conn {
+	for attempt := 0; ; attempt++ {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			return conn
+		case e.life.Err() != nil:
+			return nil
+		case attempt == acceptAttempts:
+			e.session.Abort(fmt.Errorf("cannot accept a peer's connection: %w", withCure(err)))
+			return nil
+		}
+		time.Sleep(acceptPause)
+		if attempt >= acceptAttempts/2 {
+			callers.shrink(0) // by now those who still wait are strangers, and they hold descriptors
+		}
+	}
+}
+
+// lobby holds the callers that have not yet proved membership, so that silent strangers cannot
+// use up the descriptors.
+type lobby struct {
+	room int
+
+	mu      sync.Mutex
+	waiting []net.Conn // oldest first
+}
+
+func (l *lobby) enter(conn net.Conn) {
+	l.shrink(l.room - 1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = append(l.waiting, conn)
+}
+
+func (l *lobby) leave(conn net.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = slices.DeleteFunc(l.waiting, func(c net.Conn) bool { return c == conn })
+}
+
+// shrink hangs up on all but the newest keep callers.
+func (l *lobby) shrink(keep int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for len(l.waiting) > keep {
+		_ = l.waiting[0].Close()
+		l.waiting = l.waiting[1:]
+	}
+}

@@ -1,0 +1,191 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/fault"
+)
+
+// The session tags from firstTag up to, but not including, endTag are this package's own.
+const (
+	firstTag = 1 << 30
+	endTag   = firstTag + 1<<20
+
+	tagNever = firstTag // nothing is sent with it
+)
+
+const maxCard = 16 << 10
+
+// Options are an endpoint's settings.
+type Options struct {
+	Net     string        // between nodes: "ib" or "tcp"; empty: ib if every rank has it
+	Timeout time.Duration // longest wait for a live peer; 0: ten minutes
+	Logger  *slog.Logger  // nil: slog.Default()
+}
+
+// Endpoint is one rank's end of all its transports. Its methods may be called from any goroutine.
+type Endpoint struct {
+	session  *bootstrap.Session
+	topology *Topology
+	dev      device.Device
+	rank     int
+	timeout  time.Duration
+	log      *slog.Logger
+	name     token
+	cards    []card // by rank
+	inbox    inbox
+
+	life      context.Context // ends when the endpoint or its session closes or fails
+	end       context.CancelCauseFunc
+	workers   sync.WaitGroup // all return soon after life ends
+	closeOnce sync.Once
+}
+
+// card is what a rank tells the others about its endpoint.
+type card struct {
+	Name   token
+	Device device.Info
+	Net    string
+}
+
+func decodeCard(data []byte) (c card, err error) {
+	if len(data) > maxCard || json.Unmarshal(data, &c) != nil {
+		return card{}, errMalformed
+	}
+	return c, nil
+}
+
+// endpoints holds the open endpoints of this process, by name.
+var endpoints sync.Map
+
+// Open makes this rank's endpoint. Every rank calls it, and a failure on one fails the session.
+// It makes no connection. Close the endpoint before the session and the device.
+func Open(ctx context.Context, s *bootstrap.Session, t *Topology, dev device.Device, o Options) (*Endpoint, error) {
+	if s == nil {
+		return nil, errors.New("transport: the session is nil; pass the result of bootstrap.Join")
+	}
+	e := &Endpoint{
+		session: s, topology: t, dev: dev, rank: s.Rank(), name: newToken(),
+		timeout: cmp.Or(o.Timeout, 10*time.Minute),
+		log:     cmp.Or(o.Logger, slog.Default()).With("rank", s.Rank()),
+	}
+	e.life, e.end = context.WithCancelCause(context.Background())
+	if err := e.open(ctx, o); err != nil {
+		err = abort(s, err)
+		_ = e.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Endpoint) open(ctx context.Context, o Options) error {
+	t := e.topology
+	switch {
+	case t == nil || len(t.sites) != e.session.Size() || t.Rank != e.rank:
+		return errors.New("the topology is not this rank's; pass the result of Locate")
+	case e.dev == nil:
+		return errors.New("the device is nil; pass the result of device.Open")
+	case o.Timeout < 0:
+		return fmt.Errorf("the timeout is %v; use a positive one, or 0 for ten minutes", o.Timeout)
+	case o.Net != "" && o.Net != "ib" && o.Net != "tcp":
+		return fmt.Errorf(`unknown network %q; use "ib", "tcp", or none to let goccl choose`, o.Net)
+	}
+	e.workers.Go(func() {
+		_, _, err := e.session.RecvAny(e.life, tagNever)
+		e.end(err)
+	})
+	endpoints.Store(e.name, e)
+	if err := e.listenForFiles(); err != nil {
+		return err
+	}
+	mine, err := json.Marshal(card{Name: e.name, Device: e.dev.Info(), Net: o.Net})
+	if err != nil {
+		return err
+	}
+	if e.cards, err = gather(ctx, e.session, mine, decodeCard); err != nil {
+		return err
+	}
+	if err := e.checkDevices(); err != nil {
+		return err
+	}
+	return e.session.Barrier(ctx) // so that no rank succeeds if another has failed
+}
+
+func (e *Endpoint) checkDevices() error {
+	for rank, c := range e.cards {
+		if first := e.cards[0].Device.Kind; c.Device.Kind != first {
+			return failure(fault.ErrMismatch, e.rank, rank,
+				"rank 0 has device %q and rank %d has %q; give every rank the same kind", first, rank, c.Device.Kind)
+		}
+	}
+	for _, peer := range e.topology.Nodes[e.topology.Node] {
+		if err := e.dev.Reach(e.cards[peer].Device); err != nil {
+			return fmt.Errorf("cannot reach the device of rank %d: %w", peer, err)
+		}
+	}
+	return nil
+}
+
+// Device describes the device of rank. It is the zero Info if there is no such rank.
+func (e *Endpoint) Device(rank int) device.Info {
+	if rank < 0 || rank >= len(e.cards) {
+		return device.Info{}
+	}
+	return e.cards[rank].Device
+}
+
+// Err returns the session's failure, or an error that matches [net.ErrClosed] once the endpoint
+// is closed, or nil.
+func (e *Endpoint) Err() error {
+	if err := e.session.Err(); err != nil {
+		return err
+	}
+	select {
+	case <-e.life.Done():
+		return context.Cause(e.life)
+	default:
+		return nil
+	}
+}
+
+// Close releases all that the endpoint holds, and ends the calls in progress. It never waits for
+// a peer. Closing again does nothing.
+func (e *Endpoint) Close() error {
+	e.closeOnce.Do(func() {
+		endpoints.Delete(e.name)
+		e.end(errClosed)
+		e.workers.Wait()
+		e.inbox.close()
+	})
+	return nil
+}
+
+// bound returns a context that also ends with the endpoint, and after the timeout.
+func (e *Endpoint) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeoutCause(ctx, e.timeout, errExpired)
+	stop := context.AfterFunc(e.life, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+func (e *Endpoint) checkPeer(peer int) error {
+	if peer < 0 || peer >= len(e.cards) {
+		return fmt.Errorf("transport: rank %d names peer %d; the job has ranks 0 to %d", e.rank, peer, len(e.cards)-1)
+	}
+	return nil
+}
+
+func (e *Endpoint) checkAddress(peer, tag int) error {
+	if firstTag <= tag && tag < endTag {
+		return fmt.Errorf("transport: tag %d is reserved; use one below %d, or from %d up", tag, firstTag, endTag)
+	}
+	return e.checkPeer(peer)
+}

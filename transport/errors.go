@@ -1,0 +1,75 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/fault"
+)
+
+// newsDelay is how long the session may take to say why a peer's socket closed.
+const newsDelay = 500 * time.Millisecond
+
+var (
+	errClosed    = fmt.Errorf("transport: the endpoint is closed: %w", net.ErrClosed)
+	errMalformed = errors.New("malformed message")
+	errExpired   = errors.New("the time is up")
+)
+
+func failure(kind error, rank, peer int, format string, args ...any) *fault.Error {
+	return &fault.Error{Kind: kind, Rank: rank, Peers: []int{peer}, Detail: fmt.Sprintf(format, args...)}
+}
+
+// abort fails the session, and returns its first failure.
+func abort(s *bootstrap.Session, err error) error {
+	s.Abort(err)
+	if first := s.Err(); first != nil {
+		return first
+	}
+	return err // the session is closed
+}
+
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ETOOMANYREFS)
+}
+
+// withCure adds the cure to an error that has a known one.
+func withCure(err error) error {
+	if outOfDescriptors(err) {
+		return fmt.Errorf("%w; the process is out of file descriptors: free some buffers or raise ulimit -n", err)
+	}
+	return err
+}
+
+// blame explains why an exchange with peer, made under ctx from [Endpoint.bound], failed.
+// A rank that aborts closes its sockets too, so its own reason is given time to arrive.
+func (e *Endpoint) blame(ctx context.Context, peer int, doing string, err error) error {
+	if outOfDescriptors(err) {
+		return fmt.Errorf("transport: rank %d, %s rank %d: %w", e.rank, doing, peer, withCure(err))
+	}
+	if !e.session.Left(peer) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(newsDelay):
+		}
+	}
+	switch cause := context.Cause(ctx); {
+	case e.Err() != nil:
+		return e.Err()
+	case errors.Is(cause, errExpired):
+		return failure(fault.ErrTimeout, e.rank, peer,
+			"spent %v %s rank %d; check that it is running and makes the matching call, or raise Timeout", e.timeout, doing, peer)
+	case cause != nil:
+		return cause
+	}
+	lost := failure(fault.ErrPeerLost, e.rank, peer,
+		"%s rank %d: %v; it has closed, died or cannot be reached: see its output", doing, peer, err)
+	lost.Cause = err
+	return lost
+}

@@ -1,0 +1,121 @@
+package transport
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The limits of one SendFiles.
+const (
+	maxParcelData  = 1 << 20
+	maxParcelFiles = 1 << 16
+)
+
+// leftPoll is how often a wait asks whether its peer has left, which nothing announces.
+const leftPoll = 20 * time.Millisecond
+
+var errLeft = errors.New("it left without sending")
+
+// SendFiles sends at most 1 MiB of data, and copies of at most 65,536 files, to a peer on this
+// machine, which may be this rank. It returns once the peer's endpoint holds them, and does not
+// wait for the matching RecvFiles. Messages to one peer with one tag arrive in order.
+func (e *Endpoint) SendFiles(ctx context.Context, peer, tag int, data []byte, files []*os.File) error {
+	if err := e.checkNeighbour(peer, tag); err != nil {
+		return err
+	}
+	if len(data) > maxParcelData || len(files) > maxParcelFiles {
+		return fmt.Errorf("transport: rank %d cannot send %d bytes and %d files at once; the limits are %d and %d",
+			e.rank, len(data), len(files), maxParcelData, maxParcelFiles)
+	}
+	if err := e.Err(); err != nil {
+		return err
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	copies, err := duplicate(files)
+	if err != nil {
+		return fmt.Errorf("transport: rank %d, sending files to rank %d: %w", e.rank, peer, withCure(err))
+	}
+	ctx, cancel := e.bound(ctx)
+	defer cancel()
+	if e.topology.SameProcess(peer) {
+		err = e.handOver(peer, tag, parcel{data: bytes.Clone(data), files: copies})
+	} else {
+		err = e.post(ctx, peer, tag, data, copies)
+		closeFiles(copies)
+	}
+	if err != nil {
+		return e.blame(ctx, peer, "sending to", err)
+	}
+	return nil
+}
+
+// RecvFiles returns the next message from peer with this tag. The caller closes the files.
+// It gives up when the session fails, when peer leaves, and after the timeout, but still returns
+// a message that had arrived.
+func (e *Endpoint) RecvFiles(ctx context.Context, peer, tag int) ([]byte, []*os.File, error) {
+	if err := e.checkNeighbour(peer, tag); err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := e.bound(ctx)
+	defer cancel()
+	for {
+		over := ctx.Err() != nil || e.session.Left(peer) // asked first: all it sent is here by then
+		p, changed := e.inbox.take(address{peer, tag})
+		if changed == nil {
+			return p.data, p.files, p.err
+		}
+		if over {
+			return nil, nil, e.blame(ctx, peer, "waiting for a message from", errLeft)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-time.After(leftPoll):
+		}
+	}
+}
+
+func (e *Endpoint) checkNeighbour(peer, tag int) error {
+	err := e.checkAddress(peer, tag)
+	if err == nil && !e.topology.SameMachine(peer) {
+		return fmt.Errorf("transport: ranks %d and %d are on different machines, so files cannot pass between them", e.rank, peer)
+	}
+	return err
+}
+
+// handOver gives a parcel to a peer in this process.
+func (e *Endpoint) handOver(peer, tag int, p parcel) error {
+	other, open := endpoints.Load(e.cards[peer].Name)
+	if !open {
+		closeFiles(p.files)
+	} else if other.(*Endpoint).inbox.put(address{e.rank, tag}, p) {
+		return nil
+	}
+	return errors.New("its endpoint is closed")
+}
+
+func duplicate(files []*os.File) ([]*os.File, error) {
+	var copies []*os.File
+	for i, f := range files {
+		var fd int
+		var dupErr error
+		raw, err := f.SyscallConn()
+		if err == nil {
+			err = raw.Control(func(old uintptr) { fd, dupErr = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
+		}
+		if err = errors.Join(err, dupErr); err != nil {
+			closeFiles(copies)
+			return nil, fmt.Errorf("copying file %d, which must be open: %w", i, err)
+		}
+		copies = append(copies, os.NewFile(uintptr(fd), f.Name()))
+	}
+	return copies, nil
+}

@@ -1,0 +1,152 @@
+package transport
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/auth"
+)
+
+// Between processes each parcel has a connection of its own, so an idle endpoint holds only its
+// listener. After the handshake the sender writes a label, the data, and one byte for each batch
+// of descriptors. The receiver answers with one byte when the parcel is in its inbox.
+const (
+	filesPurpose = "goccl files 1"
+	filesInBatch = 253 // the kernel's SCM_MAX_FD
+)
+
+type label struct {
+	Tag               int64
+	From, Data, Files uint32
+}
+
+func readLabel(r io.Reader, ranks int) (l label, err error) {
+	if err := binary.Read(r, binary.LittleEndian, &l); err != nil {
+		return label{}, err
+	}
+	if int(l.From) >= ranks || l.Data > maxParcelData || l.Files > maxParcelFiles {
+		return label{}, errMalformed
+	}
+	return l, nil
+}
+
+// socketName is abstract: it goes when its process does.
+func socketName(name token) string { return fmt.Sprintf("@goccl-%x", name) }
+
+func (e *Endpoint) listenForFiles() error {
+	for peer := range e.topology.Size {
+		if !e.topology.SameMachine(peer) || e.topology.SameProcess(peer) {
+			continue
+		}
+		listener, err := net.Listen("unix", socketName(e.name))
+		if err != nil {
+			return fmt.Errorf("listening for the other processes of this machine: %w", withCure(err))
+		}
+		e.serve(listener, filesPurpose, func(conn net.Conn) { e.takeIn(conn.(*net.UnixConn)) })
+		break
+	}
+	return nil
+}
+
+// dial connects to a member. It tries again while the cause may be that the member is only
+// stopped or busy.
+func (e *Endpoint) dial(ctx context.Context, network, address, purpose string) (net.Conn, error) {
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+			if err = auth.Client(conn, e.session.Secret(), purpose); stop() && err == nil {
+				return conn, nil
+			}
+			_ = conn.Close()
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, os.ErrDeadlineExceeded) {
+			return nil, err
+		}
+		time.Sleep(acceptPause)
+	}
+}
+
+// post sends a parcel to another process.
+func (e *Endpoint) post(ctx context.Context, peer, tag int, data []byte, files []*os.File) error {
+	conn, err := e.dial(ctx, "unix", socketName(e.cards[peer].Name), filesPurpose)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	head, _ := binary.Append(nil, binary.LittleEndian, label{int64(tag), uint32(e.rank), uint32(len(data)), uint32(len(files))})
+	if _, err := conn.Write(append(head, data...)); err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(files, filesInBatch) {
+		fds := make([]int, len(batch))
+		for i, f := range batch {
+			fds[i] = int(f.Fd())
+		}
+		_, _, err := conn.(*net.UnixConn).WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil)
+		runtime.KeepAlive(batch)
+		if err != nil {
+			return err
+		}
+	}
+	_, err = io.ReadFull(conn, make([]byte, 1))
+	return err
+}
+
+// takeIn moves a parcel from a member's connection to the inbox. If the connection breaks, it is
+// the sender who reports it.
+func (e *Endpoint) takeIn(conn *net.UnixConn) {
+	l, err := readLabel(conn, e.topology.Size)
+	if err != nil {
+		return
+	}
+	p := parcel{data: make([]byte, l.Data)}
+	if _, err := io.ReadFull(conn, p.data); err != nil {
+		return
+	}
+	for left := int(l.Files); left > 0; left -= filesInBatch {
+		files, err := readFiles(conn)
+		if p.files = append(p.files, files...); err != nil {
+			closeFiles(p.files)
+			return
+		}
+	}
+	if len(p.files) != int(l.Files) { // the kernel drops those that do not fit
+		closeFiles(p.files)
+		p = parcel{err: fmt.Errorf("transport: rank %d, receiving %d files from rank %d: %w", e.rank, l.Files, l.From, withCure(unix.EMFILE))}
+	}
+	if e.inbox.put(address{int(l.From), int(l.Tag)}, p) {
+		_, _ = conn.Write([]byte{0})
+	}
+}
+
+func readFiles(conn *net.UnixConn) ([]*os.File, error) {
+	control := make([]byte, unix.CmsgSpace(4*filesInBatch))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:n])
+	var files []*os.File
+	for _, m := range messages {
+		fds, _ := unix.ParseUnixRights(&m) // other kinds of message hold none
+		for _, fd := range fds {
+			files = append(files, os.NewFile(uintptr(fd), "received"))
+		}
+	}
+	return files, err
+}

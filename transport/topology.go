@@ -1,0 +1,155 @@
+package transport
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/fault"
+)
+
+const maxRanksPerNode = 64
+
+// Topology says which ranks form a node. The kernels of one node reach each other's memory;
+// nodes are joined by the network, even if they are parts of one machine.
+type Topology struct {
+	Rank, Size   int
+	Nodes        [][]int // the ranks of each node, ascending; nodes are ordered by lowest rank
+	Node, Place  int     // this rank is Nodes[Node][Place]
+	MachinePlace int     // this rank's place among the job's ranks on its real machine
+
+	sites []site // by rank
+}
+
+// NodeOf returns the node of rank, or -1 if there is no such rank.
+func (t *Topology) NodeOf(rank int) int {
+	node, _ := t.find(rank)
+	return node
+}
+
+// PlaceOf returns the place of rank in its node, or -1 if there is no such rank.
+func (t *Topology) PlaceOf(rank int) int {
+	_, place := t.find(rank)
+	return place
+}
+
+func (t *Topology) find(rank int) (node, place int) {
+	for node, ranks := range t.Nodes {
+		if place, found := slices.BinarySearch(ranks, rank); found {
+			return node, place
+		}
+	}
+	return -1, -1
+}
+
+// SameMachine reports whether rank runs on this rank's kernel and in its network namespace.
+func (t *Topology) SameMachine(rank int) bool {
+	return rank >= 0 && rank < len(t.sites) && t.sites[rank].Machine == t.sites[t.Rank].Machine
+}
+
+// SameProcess reports whether rank runs in this process.
+func (t *Topology) SameProcess(rank int) bool {
+	return t.SameMachine(rank) && t.sites[rank].Process == t.sites[t.Rank].Process
+}
+
+// token is a name that nothing else has.
+type token [16]byte
+
+func newToken() (t token) {
+	rand.Read(t[:])
+	return t
+}
+
+// site is where a rank runs, and how it wants the job split.
+type site struct {
+	Machine, Process token
+	RanksPerNode     int64
+}
+
+func decodeSite(data []byte) (s site, err error) {
+	if len(data) != binary.Size(s) {
+		return s, errMalformed
+	}
+	_, err = binary.Decode(data, binary.LittleEndian, &s)
+	return s, err
+}
+
+var here = sync.OnceValue(func() site {
+	// A part that cannot be read is left out. Descriptors pass over sockets that belong to a
+	// network namespace, and the host name tells apart clones of one running virtual machine.
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, _ := os.Readlink("/proc/self/ns/net")
+	name, _ := os.Hostname()
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", boot, namespace, name))
+	return site{Machine: token(sum[:len(token{})]), Process: newToken()}
+})
+
+// Locate finds the job's nodes. Every rank calls it, and all get an error if one does.
+//
+// With ranksPerNode 0 the nodes are the real machines. Otherwise each run of that many ranks is a
+// node, and the last may be short. A node has at most 64 ranks.
+func Locate(ctx context.Context, s *bootstrap.Session, ranksPerNode int) (*Topology, error) {
+	mine := here()
+	mine.RanksPerNode = int64(ranksPerNode)
+	data, _ := binary.Append(nil, binary.LittleEndian, mine) // its size is fixed
+	sites, err := gather(ctx, s, data, decodeSite)
+	if err != nil {
+		return nil, err
+	}
+	return arrange(s.Rank(), sites)
+}
+
+// gather is AllGather with each part decoded.
+func gather[T any](ctx context.Context, s *bootstrap.Session, mine []byte, decode func([]byte) (T, error)) ([]T, error) {
+	parts, err := s.AllGather(ctx, mine)
+	if err != nil {
+		return nil, err
+	}
+	all := make([]T, len(parts))
+	for rank, part := range parts {
+		if all[rank], err = decode(part); err != nil {
+			return nil, abort(s, failure(fault.ErrMismatch, s.Rank(), rank,
+				"rank %d is at another step of set-up (%v); make the same calls on every rank, with the same goccl", rank, err))
+		}
+	}
+	return all, nil
+}
+
+func arrange(rank int, sites []site) (*Topology, error) {
+	run := int(sites[0].RanksPerNode)
+	if other := slices.IndexFunc(sites, func(s site) bool { return int(s.RanksPerNode) != run }); other >= 0 {
+		return nil, failure(fault.ErrMismatch, rank, other,
+			"RanksPerNode is %d on rank 0 and %d on rank %d; give every rank the same", run, sites[other].RanksPerNode, other)
+	}
+	if run < 0 {
+		return nil, fmt.Errorf("transport: RanksPerNode is %d; use 1 to %d, or 0 for the real machines", run, maxRanksPerNode)
+	}
+	t := &Topology{Rank: rank, Size: len(sites), sites: sites}
+	latest := map[token]int{} // each machine's newest node
+	for r, s := range sites {
+		node, known := latest[s.Machine]
+		switch {
+		case run == 0 && !known || run > 0 && r%run == 0:
+			node = len(t.Nodes)
+			latest[s.Machine], t.Nodes = node, append(t.Nodes, nil)
+		case run > 0 && s.Machine != sites[r-1].Machine:
+			return nil, fmt.Errorf("transport: RanksPerNode %d puts ranks %d and %d in one node, but they are on different machines; "+
+				"number each machine's ranks in a row and use a divisor of their count, or 0 for the real machines", run, r-1, r)
+		}
+		if t.Nodes[node] = append(t.Nodes[node], r); len(t.Nodes[node]) > maxRanksPerNode {
+			return nil, fmt.Errorf("transport: the node of rank %d has more than %d ranks; split it with a RanksPerNode of at most %[2]d",
+				t.Nodes[node][0], maxRanksPerNode)
+		}
+		if r < rank && t.SameMachine(r) {
+			t.MachinePlace++
+		}
+	}
+	t.Node, t.Place = t.find(rank)
+	return t, nil
+}
