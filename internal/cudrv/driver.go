@@ -111,6 +111,11 @@ func (e *Error) Error() string {
 	return message
 }
 
+// Is matches [errors.ErrUnsupported] if that is what the driver said.
+func (e *Error) Is(target error) bool {
+	return target == errors.ErrUnsupported && e.Status == C.K_CUDA_ERROR_NOT_SUPPORTED
+}
+
 func check(call string, status C.int) error {
 	if status == 0 {
 		return nil

@@ -82,11 +82,17 @@ func (c *Context) Descriptor(ptr uintptr) (*os.File, error) {
 // trade gives a handle up for a descriptor.
 func (c *Context) trade(memory C.cu_u64) (*os.File, error) {
 	defer C.in_cuMemRelease(c.handle, memory)
+	return descriptor("cuMemExportToShareableHandle", func(fd unsafe.Pointer) C.int {
+		return C.in_cuMemExportToShareableHandle(c.handle, fd, memory, asDescriptor, 0)
+	})
+}
+
+// descriptor returns the file that a driver call opens.
+func descriptor(call string, open func(fd unsafe.Pointer) C.int) (*os.File, error) {
 	syscall.ForkLock.RLock() // a child that inherited the descriptor would keep the memory alive
 	defer syscall.ForkLock.RUnlock()
 	var fd C.int
-	status := C.in_cuMemExportToShareableHandle(c.handle, unsafe.Pointer(&fd), memory, asDescriptor, 0)
-	if err := check("cuMemExportToShareableHandle", status); err != nil {
+	if err := check(call, open(unsafe.Pointer(&fd))); err != nil {
 		return nil, err
 	}
 	syscall.CloseOnExec(int(fd))

@@ -1,0 +1,60 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"os"
+)
+
+var _ Direct = (*cudaDevice)(nil)
+
+func (d *cudaDevice) RDMA() RDMAInfo {
+	has := d.ctx.Direct
+	info := RDMAInfo{Supported: has.Supported, DMABuf: has.DMABuf, HostFlush: has.HostFlush, StreamFlush: has.StreamFlush}
+	switch {
+	case has.OrderedForAll:
+		info.Ordering = ScopeAll
+	case has.OrderedForOwner:
+		info.Ordering = ScopeOwner
+	}
+	return info
+}
+
+func (d *cudaDevice) DMABuf(ptr uintptr, size int) (*os.File, int, error) {
+	if !d.ctx.Direct.DMABuf {
+		return nil, 0, fmt.Errorf("%w: GPU %d cannot export dma-bufs; that takes NVIDIA's open kernel modules and Linux 5.12 or later",
+			errors.ErrUnsupported, d.ctx.info.Ordinal)
+	}
+	size = orOne(size)
+	if err := d.CheckRange(ptr, size); err != nil {
+		return nil, 0, err
+	}
+	offset := int(ptr % uintptr(hostPage))
+	file, err := d.ctx.DMABuf(ptr-uintptr(offset), hostPages(offset+size))
+	if err != nil {
+		return nil, 0, fmt.Errorf("exporting %d bytes at %#x as a dma-buf: %w; use memory of GPU %d, from cuMemAlloc or from cuMemCreate with gpuDirectRDMACapable",
+			size, ptr, err, d.ctx.info.Ordinal)
+	}
+	return file, offset, nil
+}
+
+// orOne lets an empty range stand for the byte at its address.
+func orOne(size int) int {
+	if size == 0 {
+		return 1
+	}
+	return size
+}
+
+func (d *cudaDevice) FlushRDMA(scope Scope) error {
+	switch info := d.RDMA(); {
+	case scope < ScopeNone || scope > ScopeAll:
+		return fmt.Errorf("unknown scope %d; use ScopeOwner or ScopeAll", scope)
+	case scope <= info.Ordering:
+		return nil
+	case !info.HostFlush:
+		return fmt.Errorf("%w: GPU %d cannot flush an adapter's writes; flush with an RDMA read of the memory instead",
+			errors.ErrUnsupported, d.ctx.info.Ordinal)
+	}
+	return d.ctx.FlushRDMA(scope == ScopeAll)
+}
