@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/launch/lifeline"
 )
 
 const defaultTimeout = 10 * time.Minute
@@ -51,28 +52,55 @@ func (cfg Config) withDefaults() (Config, error) {
 
 // Join connects this rank to its job, and returns when all ranks have joined. If it is cancelled or
 // times out, it fails for the ranks that are waiting with it. ctx does not outlive the call.
+//
+// Under goccl launch, Join and the session abort when the launcher ends the job or dies.
 func Join(ctx context.Context, cfg Config) (*Session, error) {
 	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	s := newSession(cfg)
+	unwatch, err := lifeline.Watch(cancel)
+	if err != nil {
+		return nil, cannotWatch(cfg.Rank, err)
+	}
+	err = s.join(ctx, cfg)
+	unwatch()
+	if err != nil {
+		return nil, err
+	}
+	// A request that came between the two watches is still in the pipe.
+	if s.unwatch, err = lifeline.Watch(s.Abort); err != nil {
+		s.Abort(cannotWatch(cfg.Rank, err))
+		s.Close()
+		return nil, s.Err()
+	}
+	return s, nil
+}
+
+func cannotWatch(rank int, err error) error {
+	return fmt.Errorf("bootstrap: rank %d cannot join: %w; raise ulimit -n", rank, err)
+}
+
+func (s *Session) join(ctx context.Context, cfg Config) error {
 	if cfg.Size == 1 {
-		return joinAlone(cfg)
+		return s.joinAlone(cfg.ID)
 	}
 	deadline := time.Now().Add(cfg.Timeout)
 	v, err := findVenue(cfg)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	conn, err := v.dial(ctx, cfg, deadline)
 	if err != nil {
 		if v.hub != nil {
 			v.hub.abandon(fault.From(cfg.Rank, err))
 		}
-		return nil, err
+		return err
 	}
 
-	s := newSession(cfg)
 	s.link, s.hub, s.hosts = newLink(conn), v.hub, v.hosts
 	s.link.send(hello{protocolVersion, cfg.Rank, cfg.Size, thisProcess()}.encode())
 	go s.readLoop()
@@ -81,13 +109,12 @@ func Join(ctx context.Context, cfg Config) (*Session, error) {
 	}
 	if err != nil {
 		s.Close()
-		if refused, ok := errors.AsType[refusal](err); ok {
-			// Not a fault: the job goes on without this process.
-			return nil, fmt.Errorf("bootstrap: rank %d was turned away at %s: %w", cfg.Rank, v.addr, refused)
-		}
-		return nil, err
 	}
-	return s, nil
+	if refused, ok := errors.AsType[refusal](err); ok {
+		// Not a fault: the job goes on without this process.
+		return fmt.Errorf("bootstrap: rank %d was turned away at %s: %w", cfg.Rank, v.addr, refused)
+	}
+	return err
 }
 
 // refusal is the hub's reason for turning a rank away.
@@ -95,20 +122,19 @@ type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
-func joinAlone(cfg Config) (*Session, error) {
-	if cfg.ID != (ID{}) {
-		f, err := cfg.ID.decode()
+func (s *Session) joinAlone(id ID) error {
+	if id != (ID{}) {
+		f, err := id.decode()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if h := localHub(f.Hub); h != nil {
 			h.endIfUnused()
 		}
 	}
-	s := newSession(cfg)
 	key := newToken()
 	s.secret, s.ip = key[:], loopback
-	return s, nil
+	return nil
 }
 
 // settle works out what follows from the welcome.

@@ -31,6 +31,7 @@ type Session struct {
 	turn       chan struct{} // held during a collective
 	failed     chan struct{}
 	readDone   chan struct{}
+	unwatch    func() // ends the watch on the launcher; nil until joined
 	closeOnce  sync.Once
 
 	mu       sync.Mutex
@@ -143,6 +144,9 @@ func (s *Session) notify() {
 // If a stopped receiver's socket is full, it gives up after 2 s and sends on in the background.
 func (s *Session) Close() error {
 	s.closeOnce.Do(func() {
+		if s.unwatch != nil {
+			s.unwatch()
+		}
 		s.mu.Lock()
 		s.closed, s.left[s.rank], s.inbox = true, true, nil
 		s.notify()

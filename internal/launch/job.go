@@ -1,0 +1,175 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/goccl/goccl/internal/launch/lifeline"
+)
+
+// pace is how long each step of ending a job gets. Tests change it.
+var pace = struct{ grace, abort, term, kill time.Duration }{time.Second, 3 * time.Second, 2 * time.Second, 30 * time.Second}
+
+// job is the ranks of this machine. Each leads a process group, and is reaped only at the very end,
+// so that its number cannot pass to a stranger while signals are sent to it.
+type job struct {
+	line  *lifeline.Line
+	out   *output
+	ranks []*rank
+	exits chan *rank
+}
+
+type rank struct {
+	number  int
+	cmd     *exec.Cmd
+	exited  chan struct{}
+	failure *RankError // set before exited is closed
+}
+
+func runJob(ctx context.Context, o Options, env []string, k *keeper) error {
+	line, err := lifeline.New()
+	if err != nil {
+		return fmt.Errorf("%w; raise ulimit -n", err)
+	}
+	j := &job{line: line, out: newOutput(o), exits: make(chan *rank, o.Ranks)}
+	for i := 0; i < o.Ranks && err == nil && ctx.Err() == nil; i++ {
+		if err = j.start(o.NodeRank*o.Ranks+i, o.Command, env); err == nil {
+			k.add(j.ranks[i].cmd.Process.Pid)
+		}
+	}
+	if err == nil {
+		err = j.supervise(ctx, o.Ranks)
+	}
+	err = errors.Join(err, j.end())
+	k.forgetRanks()
+	for _, r := range j.ranks {
+		if r.hasExited() {
+			_ = r.cmd.Wait() // the status is known
+		}
+	}
+	return errors.Join(err, j.out.finish())
+}
+
+func (j *job) start(number int, command, env []string) error {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env = slices.Concat(env, []string{j.line.Env, "GOCCL_RANK=" + strconv.Itoa(number)})
+	cmd.ExtraFiles = []*os.File{j.line.File}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := j.out.start(cmd, number); err != nil {
+		return fmt.Errorf("starting rank %d: %w; check the program, and ulimit -n and -u", number, err)
+	}
+	r := &rank{number: number, cmd: cmd, exited: make(chan struct{})}
+	j.ranks = append(j.ranks, r)
+	go func() {
+		if status, signal := awaitExit(cmd.Process.Pid); status != 0 {
+			r.failure = &RankError{number, status, signal}
+		}
+		close(r.exited)
+		j.exits <- r
+	}()
+	return nil
+}
+
+func (r *rank) hasExited() bool {
+	select {
+	case <-r.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// supervise waits for n ranks to succeed, for one to fail and the grace to pass, or for ctx to end.
+func (j *job) supervise(ctx context.Context, n int) error {
+	for range n {
+		select {
+		case r := <-j.exits:
+			if r.failure != nil {
+				return j.blame(ctx, r)
+			}
+		case <-ctx.Done():
+			return interrupted(ctx)
+		}
+	}
+	return nil
+}
+
+// blame waits out the grace and picks the rank to report. A killed rank's sockets close before its
+// exit is announced, so a peer that failed because of it can be seen first.
+func (j *job) blame(ctx context.Context, first *rank) error {
+	suspects := []*rank{first}
+	for _, r := range j.ranks {
+		if p, ok := inspect(r.cmd.Process.Pid); ok && p.exiting {
+			suspects = append(suspects, r)
+		}
+	}
+	j.await(ctx, pace.grace)
+	for _, r := range suspects {
+		if r.hasExited() && r.failure != nil && r.failure.Signal != 0 {
+			return r.failure
+		}
+	}
+	return first.failure
+}
+
+// end removes whatever still runs. Asking comes first: a kill in mid-kernel spoils an MPS server.
+func (j *job) end() error {
+	j.line.Close()
+	for _, step := range []struct {
+		signal syscall.Signal
+		wait   time.Duration
+	}{
+		{syscall.SIGCONT, pace.abort}, // a stopped rank cannot abort
+		{syscall.SIGTERM, pace.term},
+		{syscall.SIGKILL, pace.kill},
+	} {
+		for _, r := range j.ranks {
+			_ = syscall.Kill(-r.cmd.Process.Pid, step.signal) // what survives is reported below
+		}
+		if j.await(context.Background(), step.wait) {
+			return nil
+		}
+	}
+	return fmt.Errorf("ranks %v still have processes %v after SIGKILL; look for a stuck driver or file system in dmesg",
+		j.running(), pace.kill)
+}
+
+// await reports whether all processes went within the limit.
+func (j *job) await(ctx context.Context, limit time.Duration) bool {
+	return until(ctx, limit, func() bool { return len(j.running()) == 0 })
+}
+
+// running returns the ranks that have a live process.
+func (j *job) running() (numbers []int) {
+	groups := map[int]bool{}
+	for _, p := range liveProcesses() {
+		groups[p.group] = true
+	}
+	for _, r := range j.ranks {
+		if !r.hasExited() || groups[r.cmd.Process.Pid] {
+			numbers = append(numbers, r.number)
+		}
+	}
+	return numbers
+}
+
+// until polls done, as nothing announces the end of a process that is not a child.
+func until(ctx context.Context, limit time.Duration, done func() bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return done()
+		}
+	}
+	return true
+}
