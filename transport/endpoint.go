@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/goccl/goccl/bootstrap"
@@ -30,6 +31,8 @@ type Options struct {
 	Net     string        // between nodes: "ib" or "tcp"; empty: ib if every rank has it
 	Timeout time.Duration // longest wait for a live peer; 0: ten minutes
 	Logger  *slog.Logger  // nil: slog.Default()
+
+	streamed bool // treat host memory as a GPU's, so that tests reach that code without one
 }
 
 // Endpoint is one rank's end of all its transports. Its methods may be called from any goroutine.
@@ -44,6 +47,16 @@ type Endpoint struct {
 	cards    []card // by rank
 	inbox    inbox
 
+	streamed    bool // only streams can reach the device's memory
+	sendLane    lane
+	receiveLane lane
+
+	lastKey  atomic.Uint64
+	memories sync.Map // key → *Memory
+	remotes  sync.Map // *Remote → nil
+	slots    sync.Map // peer → *slot
+
+	calls     uses            // those that make something which Close must release
 	life      context.Context // ends when the endpoint or its session closes or fails
 	end       context.CancelCauseFunc
 	workers   sync.WaitGroup // all return soon after life ends
@@ -99,6 +112,7 @@ func (e *Endpoint) open(ctx context.Context, o Options) error {
 	case o.Net != "" && o.Net != "ib" && o.Net != "tcp":
 		return fmt.Errorf(`unknown network %q; use "ib", "tcp", or none to let goccl choose`, o.Net)
 	}
+	e.streamed = o.streamed || e.dev.Info().Kind != device.Host
 	e.workers.Go(func() {
 		_, _, err := e.session.RecvAny(e.life, tagNever)
 		e.end(err)
@@ -160,14 +174,36 @@ func (e *Endpoint) Err() error {
 // Close releases all that the endpoint holds, and ends the calls in progress. It never waits for
 // a peer. Closing again does nothing.
 func (e *Endpoint) Close() error {
+	var errs []error
 	e.closeOnce.Do(func() {
 		endpoints.Delete(e.name)
 		e.end(errClosed)
+		e.calls.seal()
 		e.workers.Wait()
 		e.inbox.close()
+		for r := range e.remotes.Range {
+			errs = append(errs, r.(*Remote).Close())
+		}
+		for _, m := range e.memories.Range {
+			errs = append(errs, m.(*Memory).Close())
+		}
+		errs = append(errs, e.sendLane.close(), e.receiveLane.close())
 	})
+	return errors.Join(errs...)
+}
+
+// begin enters e.calls, unless the endpoint has ended.
+func (e *Endpoint) begin() error {
+	if err := e.Err(); err != nil {
+		return err
+	}
+	if !e.calls.enter() {
+		return errClosed
+	}
 	return nil
 }
+
+func (e *Endpoint) sameNode(peer int) bool { return e.topology.NodeOf(peer) == e.topology.Node }
 
 // bound returns a context that also ends with the endpoint, and after the timeout.
 func (e *Endpoint) bound(ctx context.Context) (context.Context, context.CancelFunc) {

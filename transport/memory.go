@@ -1,0 +1,140 @@
+package transport
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+)
+
+// Memory is a registered range of this rank's memory: a source of writes and, once shared, a
+// destination for a peer's.
+type Memory struct {
+	e    *Endpoint
+	key  uint64 // never used again by this endpoint
+	ptr  uintptr
+	size int
+	uses uses
+
+	closeOnce sync.Once
+	mu        sync.Mutex
+	borrowers []*Endpoint // those of this process that have received it
+}
+
+// Register makes device or pinned memory known to the endpoint. The range may be any part of a
+// plain or a virtual-memory allocation, and must stay allocated until the result is closed.
+func (e *Endpoint) Register(ptr uintptr, size int) (*Memory, error) {
+	if err := e.begin(); err != nil {
+		return nil, err
+	}
+	defer e.calls.leave()
+	if size != 0 {
+		if err := e.dev.CheckRange(ptr, size); err != nil {
+			return nil, fmt.Errorf("transport: rank %d cannot register memory: %w", e.rank, err)
+		}
+	}
+	m := &Memory{e: e, key: e.lastKey.Add(1), ptr: ptr, size: size}
+	e.memories.Store(m.key, m)
+	return m, nil
+}
+
+// memory returns the open memory with a key, or nil.
+func (e *Endpoint) memory(key uint64) *Memory {
+	held, _ := e.memories.Load(key)
+	m, _ := held.(*Memory)
+	return m
+}
+
+// Ptr returns the address of the first byte.
+func (m *Memory) Ptr() uintptr { return m.ptr }
+
+// Size returns the number of bytes.
+func (m *Memory) Size() int { return m.size }
+
+// Close waits until earlier writes have read the memory, or the session fails. After it the
+// memory may be freed, unless another process of the node still has it mapped from a plain GPU
+// allocation, or a peer's kernels use it in this process.
+//
+// A signal that arrives later is dropped. A write that arrives later is an error, except from
+// another process of the node, whose mapping keeps it out of harm's way. Closing again does nothing.
+func (m *Memory) Close() error {
+	m.closeOnce.Do(func() {
+		m.uses.seal()
+		m.e.memories.Delete(m.key)
+		m.e.sendLane.settle()
+		m.e.receiveLane.settle()
+		for _, borrower := range m.borrowers { // sealed, so there will be no more
+			borrower.sendLane.settle()
+		}
+	})
+	return nil
+}
+
+// Share lets peer write to the memory and, if it is on this node, reach it from kernels. The peer
+// calls [Endpoint.Receive] with the same tag; Share does not wait for that. Pinned memory cannot
+// be shared with another process of the node.
+func (m *Memory) Share(ctx context.Context, peer, tag int) error {
+	e := m.e
+	if err := e.checkAddress(peer, tag); err != nil {
+		return err
+	}
+	if err := e.begin(); err != nil {
+		return err
+	}
+	defer e.calls.leave()
+	o, files, err := m.describe(peer)
+	defer closeFiles(files)
+	if err != nil {
+		return fmt.Errorf("transport: rank %d cannot share memory with rank %d: %w", e.rank, peer, withCure(err))
+	}
+	data, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	if e.sameNode(peer) {
+		return e.SendFiles(ctx, peer, tag, data, files)
+	}
+	return e.session.Send(ctx, peer, tag, data)
+}
+
+// describe makes the memory ready for peer, and returns what peer needs to reach it.
+func (m *Memory) describe(peer int) (o offer, files []*os.File, err error) {
+	if !m.uses.enter() {
+		return o, nil, errMemoryClosed
+	}
+	defer m.uses.leave()
+	o = offer{Key: m.key, Address: m.ptr, Size: m.size}
+	switch {
+	case !m.e.sameNode(peer):
+		err = m.e.expose(m, &o)
+	case !m.e.topology.SameProcess(peer) && m.size > 0:
+		export, err := m.e.dev.Export(m.ptr, m.size)
+		if err != nil {
+			return o, nil, err
+		}
+		o.IPC, o.Offset = export.IPC, export.Offset
+		for _, s := range export.Segments {
+			o.Segments, files = append(o.Segments, s.Size), append(files, s.File)
+		}
+	}
+	return o, files, err
+}
+
+// lend lets another endpoint of this process use the memory.
+func (m *Memory) lend(to *Endpoint) error {
+	if !m.uses.enter() {
+		return errMemoryClosed
+	}
+	defer m.uses.leave()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !slices.Contains(m.borrowers, to) {
+		m.borrowers = append(m.borrowers, to)
+	}
+	if m.size == 0 {
+		return nil
+	}
+	return to.dev.Borrow(m.e.dev.Info(), m.ptr, m.size)
+}
