@@ -1,0 +1,73 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+)
+
+// gid is an entry of a port's table of addresses.
+type gid struct {
+	index int
+	addr  netip.Addr // IPv4 addresses are unmapped
+	kind  string     // "RoCE v2" or "IB/RoCE v1"
+}
+
+// A route holds a GID's index in one byte.
+const mostGIDs = 256
+
+func (g gid) v2() bool { return g.kind == "RoCE v2" }
+
+func (g gid) routable() bool { return g.v2() && g.addr.IsGlobalUnicast() }
+
+// cost is lower the likelier it is that peers can reach the GID. The first entries of a table
+// are link-local, which no router forwards and which fail when IPv6 is off.
+func (g gid) cost() int {
+	switch {
+	case g.routable() && g.addr.Is4():
+		return 0
+	case g.routable():
+		return 1
+	case g.v2():
+		return 2
+	}
+	return 3
+}
+
+func (p Port) readGID(index int) (gid, bool) {
+	name := strconv.Itoa(index)
+	addr, err := netip.ParseAddr(p.read("gids/" + name))
+	// Some drivers fill unused entries with the prefix alone.
+	if err != nil || addr.IsUnspecified() || addr == netip.AddrFrom16([16]byte{0xfe, 0x80}) {
+		return gid{}, false
+	}
+	return gid{index, addr.Unmap(), p.read("gid_attrs/types/" + name)}, true
+}
+
+func (p Port) chooseGID() (gid, error) {
+	if !p.RoCE { // addressed by LID; a GID index meant for the RoCE cards must not spoil it
+		if g, ok := p.readGID(0); ok {
+			return g, nil
+		}
+		return gid{}, errors.New("has no GUID; give the virtual function one")
+	}
+	var best gid
+	for index := range mostGIDs {
+		g, ok := p.readGID(index)
+		if ok && index == p.settings.gidIndex {
+			return g, nil
+		}
+		if ok && (!best.addr.IsValid() || g.cost() < best.cost()) {
+			best = g
+		}
+	}
+	switch {
+	case !best.addr.IsValid():
+		return gid{}, errors.New("has no GID; give its interface an IP address")
+	case p.settings.gidIndex >= 0:
+		return gid{}, fmt.Errorf("has no GID %d; unset GOCCL_IB_GID_INDEX and NCCL_IB_GID_INDEX to use GID %d (%v)",
+			p.settings.gidIndex, best.index, best.addr)
+	}
+	return best, nil
+}
