@@ -89,7 +89,7 @@ type route struct {
 }
 
 func (r route) errorf(format string, args ...any) error {
-	return fmt.Errorf("transport: rank %d to rank %d: %s", r.e.rank, r.peer, fmt.Sprintf(format, args...))
+	return fmt.Errorf("transport: rank %d to rank %d: %w", r.e.rank, r.peer, fmt.Errorf(format, args...))
 }
 
 func within(offset, size, total int) bool {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,7 +33,8 @@ type Options struct {
 	Timeout time.Duration // longest wait for a live peer; 0: ten minutes
 	Logger  *slog.Logger  // nil: slog.Default()
 
-	streamed bool // treat host memory as a GPU's, so that tests reach that code without one
+	streamed bool          // treat host memory as a GPU's, so that tests reach that code without one
+	hold     time.Duration // replaces holdTime in tests
 }
 
 // Endpoint is one rank's end of all its transports. Its methods may be called from any goroutine.
@@ -47,14 +49,19 @@ type Endpoint struct {
 	cards    []card // by rank
 	inbox    inbox
 
-	streamed    bool // only streams can reach the device's memory
-	sendLane    lane
-	receiveLane lane
+	streamed bool // only streams can reach the device's memory
+	sendLane lane
+	landing  landing
+	pump     pump
+	arriving []atomic.Int32 // by rank: its open connections to this one, if it is on another node
+	hold     time.Duration
 
-	lastKey  atomic.Uint64
-	memories sync.Map // key → *Memory
-	remotes  sync.Map // *Remote → nil
-	slots    sync.Map // peer → *slot
+	lastKey atomic.Uint64
+	remotes sync.Map // *Remote → nil
+	slots   sync.Map // peer → *slot
+
+	mu       sync.Mutex
+	memories map[uint64]*Memory // by key
 
 	calls     uses            // those that make something which Close must release
 	life      context.Context // ends when the endpoint or its session closes or fails
@@ -65,9 +72,10 @@ type Endpoint struct {
 
 // card is what a rank tells the others about its endpoint.
 type card struct {
-	Name   token
-	Device device.Info
-	Net    string
+	Name    token
+	Device  device.Info
+	Net     string
+	Address string // where other nodes connect
 }
 
 func decodeCard(data []byte) (c card, err error) {
@@ -88,8 +96,10 @@ func Open(ctx context.Context, s *bootstrap.Session, t *Topology, dev device.Dev
 	}
 	e := &Endpoint{
 		session: s, topology: t, dev: dev, rank: s.Rank(), name: newToken(),
-		timeout: cmp.Or(o.Timeout, 10*time.Minute),
-		log:     cmp.Or(o.Logger, slog.Default()).With("rank", s.Rank()),
+		memories: map[uint64]*Memory{},
+		hold:     cmp.Or(o.hold, holdTime),
+		timeout:  cmp.Or(o.Timeout, 10*time.Minute),
+		log:      cmp.Or(o.Logger, slog.Default()).With("rank", s.Rank()),
 	}
 	e.life, e.end = context.WithCancelCause(context.Background())
 	if err := e.open(ctx, o); err != nil {
@@ -100,7 +110,7 @@ func Open(ctx context.Context, s *bootstrap.Session, t *Topology, dev device.Dev
 	return e, nil
 }
 
-func (e *Endpoint) open(ctx context.Context, o Options) error {
+func (e *Endpoint) open(ctx context.Context, o Options) (err error) {
 	t := e.topology
 	switch {
 	case t == nil || len(t.sites) != e.session.Size() || t.Rank != e.rank:
@@ -121,11 +131,18 @@ func (e *Endpoint) open(ctx context.Context, o Options) error {
 	if err := e.listenForFiles(); err != nil {
 		return err
 	}
-	mine, err := json.Marshal(card{Name: e.name, Device: e.dev.Info(), Net: o.Net})
+	mine := card{Name: e.name, Device: e.dev.Info(), Net: o.Net}
+	if len(t.Nodes) > 1 {
+		e.arriving = make([]atomic.Int32, t.Size)
+		if mine.Address, err = e.listenForNodes(); err != nil {
+			return err
+		}
+	}
+	data, err := json.Marshal(mine)
 	if err != nil {
 		return err
 	}
-	if e.cards, err = gather(ctx, e.session, mine, decodeCard); err != nil {
+	if e.cards, err = gather(ctx, e.session, data, decodeCard); err != nil {
 		return err
 	}
 	if err := e.checkDevices(); err != nil {
@@ -171,8 +188,10 @@ func (e *Endpoint) Err() error {
 	}
 }
 
-// Close releases all that the endpoint holds, and ends the calls in progress. It never waits for
-// a peer. Closing again does nothing.
+// Close releases all that the endpoint holds, and ends the calls in progress. Closing again does nothing.
+//
+// It waits for no peer to call anything. Earlier writes and signals still arrive: Close sends what
+// is queued for other nodes, and fails only if a stopped peer takes none of it for 2 s.
 func (e *Endpoint) Close() error {
 	var errs []error
 	e.closeOnce.Do(func() {
@@ -180,14 +199,19 @@ func (e *Endpoint) Close() error {
 		e.end(errClosed)
 		e.calls.seal()
 		e.workers.Wait()
+		errs = append(errs, e.hangUp()) // the pump still receives, for a peer that is doing the same
+		e.pump.stop()
 		e.inbox.close()
 		for r := range e.remotes.Range {
 			errs = append(errs, r.(*Remote).Close())
 		}
-		for _, m := range e.memories.Range {
-			errs = append(errs, m.(*Memory).Close())
+		e.mu.Lock()
+		memories := maps.Clone(e.memories)
+		e.mu.Unlock()
+		for _, m := range memories {
+			errs = append(errs, m.Close())
 		}
-		errs = append(errs, e.sendLane.close(), e.receiveLane.close())
+		errs = append(errs, e.sendLane.close(), e.landing.close())
 	})
 	return errors.Join(errs...)
 }

@@ -3,14 +3,178 @@ package transport
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
+
+	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/spin"
 )
 
-func (e *Endpoint) connectFar(_ context.Context, r route) (Connection, error) {
-	return nil, r.errorf("connections between nodes: %v", errors.ErrUnsupported)
+// stallLimit is how long Close goes on offering data to a peer that takes none.
+const stallLimit = 2 * time.Second
+
+// far is a connection to another node.
+type far struct{ outbox }
+
+func (e *Endpoint) connectFar(ctx context.Context, r route) (Connection, error) {
+	c := &far{outbox{route: r, orders: newFIFO[order](maxOrders), pieces: newFIFO[piece](maxPieces)}}
+	c.mu.Lock() // keeps the pump out until there is a wire
+	defer c.mu.Unlock()
+	err := e.pump.start()
+	if err == nil && e.streamed {
+		if err = e.sendLane.open(e.dev); err == nil {
+			c.ring, err = newRing(e.dev)
+		}
+	}
+	if err != nil {
+		return nil, r.errorf("cannot connect: %w", withCure(err))
+	}
+	c.job = e.pump.add(&c.outbox)
+	if c.wire, err = e.dialTCP(ctx, &c.outbox); err != nil {
+		c.over = true
+		if c.ring != nil {
+			_ = c.ring.Close()
+		}
+		return nil, e.blame(ctx, r.peer, "connecting to", err)
+	}
+	return c, nil
 }
 
-func (e *Endpoint) expose(*Memory, *offer) error { return nil }
+// expose lets other nodes write to m. What their writes need on the GPU is made now, since
+// nothing may be made there once kernels wait for them.
+func (e *Endpoint) expose(m *Memory, _ *offer) error {
+	if e.streamed {
+		if err := e.landing.open(e.dev); err != nil {
+			return err
+		}
+	}
+	m.exposed.Store(true)
+	return nil
+}
 
 // Arriving reports whether data that peer has sent may still be on its way. Once a peer has left
 // the session and this is false, all its writes and signals have landed.
-func (e *Endpoint) Arriving(int) bool { return false }
+func (e *Endpoint) Arriving(peer int) bool {
+	return peer >= 0 && peer < len(e.arriving) && e.arriving[peer].Load() > 0
+}
+
+func (c *far) Name() string { return c.wire.name() }
+
+func (c *far) Pollable(*Remote) bool { return false }
+
+func (c *far) Write(dst *Remote, dstOffset int, src *Memory, srcOffset, size int) error {
+	if err := c.beginWrite(dst, dstOffset, src, srcOffset, size); err != nil {
+		return err
+	}
+	if size == 0 {
+		src.uses.leave()
+		return nil
+	}
+	err := c.submit(order{frame{frameWrite, dst.offer.Key, dstOffset, uint64(size)}, dst, src, src.ptr + uintptr(srcOffset)}, true)
+	if err != nil {
+		src.uses.leave()
+	}
+	return err
+}
+
+func (c *far) Signal(dst *Remote, offset int, value uint64) error {
+	if err := c.checkSignal(dst, offset); err != nil {
+		return err
+	}
+	return c.submit(order{frame: frame{frameSignal, dst.offer.Key, offset, value}, dst: dst}, false)
+}
+
+// submit waits for room, which comes at the latest when the queue times out.
+func (c *far) submit(next order, hold bool) error {
+	return spin.Until(context.Background(), func() (bool, error) {
+		if c.add(next, hold) {
+			return true, nil
+		}
+		return false, c.e.Err()
+	})
+}
+
+func (c *far) StartFlush() (Ticket, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.help()
+	return Ticket(c.accepted), c.e.Err()
+}
+
+func (c *far) Flushed(t Ticket) (bool, error) {
+	if c.finished.Load() < uint64(t) && c.mu.TryLock() {
+		c.help()
+		c.mu.Unlock()
+	}
+	done := c.finished.Load() >= uint64(t) // asked first: a failure also ends orders
+	if err := c.e.Err(); err != nil {
+		return false, err
+	}
+	return done, nil
+}
+
+func (c *far) Flush(ctx context.Context) error { return flush(ctx, c) }
+
+// lose fails the session for a broken connection, after the time that a better reason may need.
+func (r route) lose(doing string, cause error, unlessLeft bool) {
+	if !r.e.calls.enter() {
+		return
+	}
+	go func() {
+		defer r.e.calls.leave()
+		err := r.e.blame(r.e.life, r.peer, doing, cause)
+		if r.e.life.Err() == nil && (!unlessLeft || !r.e.session.Left(r.peer)) {
+			r.e.session.Abort(err)
+		}
+	}()
+}
+
+// hangUp sends what is queued and a goodbye to every other node, and closes the connections.
+func (e *Endpoint) hangUp() error {
+	var partings []*parting
+	for _, s := range e.slots.Range {
+		if c, ok := s.(*slot).conn.(*far); ok {
+			partings = append(partings, &parting{far: c, since: now()})
+		}
+	}
+	_ = spin.Until(context.Background(), func() (bool, error) {
+		all := true
+		for _, p := range partings {
+			all = p.step() && all
+		}
+		return all, nil
+	})
+	var errs []error
+	for _, p := range partings {
+		if errs = append(errs, p.err); p.ring != nil {
+			errs = append(errs, p.ring.Close())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// parting is a connection that is being closed.
+type parting struct {
+	*far
+	since time.Duration
+	said  bool
+	err   error
+}
+
+// step reports whether the connection is now closed.
+func (p *parting) step() bool {
+	p.said = p.said || p.add(order{frame: frame{kind: frameGoodbye}}, false)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sent := p.advance() == idle && p.said
+	stalled := now()-max(p.since, p.moved) > stallLimit
+	if p.over || !stalled && (!sent || !p.wire.delivered()) {
+		return p.over
+	}
+	if !sent {
+		p.err = fmt.Errorf("transport: %w", failure(fault.ErrTimeout, p.e.rank, p.peer,
+			"rank %d took no data for %v, so the last writes to it were dropped; flush before closing to wait longer", p.peer, stallLimit))
+	}
+	p.stop()
+	return true
+}

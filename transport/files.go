@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -106,16 +107,20 @@ func duplicate(files []*os.File) ([]*os.File, error) {
 	var copies []*os.File
 	for i, f := range files {
 		var fd int
-		var dupErr error
 		raw, err := f.SyscallConn()
 		if err == nil {
-			err = raw.Control(func(old uintptr) { fd, dupErr = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
+			fd, err = dup(raw)
 		}
-		if err = errors.Join(err, dupErr); err != nil {
+		if err != nil {
 			closeFiles(copies)
 			return nil, fmt.Errorf("copying file %d, which must be open: %w", i, err)
 		}
 		copies = append(copies, os.NewFile(uintptr(fd), f.Name()))
 	}
 	return copies, nil
+}
+
+func dup(raw syscall.RawConn) (fd int, err error) {
+	closed := raw.Control(func(old uintptr) { fd, err = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, errors.Join(closed, err)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Memory is a registered range of this rank's memory: a source of writes and, once shared, a
@@ -17,6 +18,8 @@ type Memory struct {
 	ptr  uintptr
 	size int
 	uses uses
+
+	exposed atomic.Bool // it has been shared with another node
 
 	closeOnce sync.Once
 	mu        sync.Mutex
@@ -36,15 +39,17 @@ func (e *Endpoint) Register(ptr uintptr, size int) (*Memory, error) {
 		}
 	}
 	m := &Memory{e: e, key: e.lastKey.Add(1), ptr: ptr, size: size}
-	e.memories.Store(m.key, m)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.memories[m.key] = m
 	return m, nil
 }
 
 // memory returns the open memory with a key, or nil.
 func (e *Endpoint) memory(key uint64) *Memory {
-	held, _ := e.memories.Load(key)
-	m, _ := held.(*Memory)
-	return m
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.memories[key]
 }
 
 // Ptr returns the address of the first byte.
@@ -62,12 +67,14 @@ func (m *Memory) Size() int { return m.size }
 func (m *Memory) Close() error {
 	m.closeOnce.Do(func() {
 		m.uses.seal()
-		m.e.memories.Delete(m.key)
 		m.e.sendLane.settle()
-		m.e.receiveLane.settle()
+		m.e.landing.lane.settle()
 		for _, borrower := range m.borrowers { // sealed, so there will be no more
 			borrower.sendLane.settle()
 		}
+		m.e.mu.Lock()
+		defer m.e.mu.Unlock()
+		delete(m.e.memories, m.key)
 	})
 	return nil
 }

@@ -1,0 +1,124 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/goccl/goccl/fault"
+)
+
+var errNoGoodbye = errors.New("the connection ended without a goodbye")
+
+// inbound acts on the frames from one peer, in whatever parts they arrive. Only the pump uses it.
+// Its errors have already failed the session.
+type inbound struct {
+	route
+	head    [frameSize]byte
+	have    int // of head
+	dst     *Memory
+	at      uintptr // where the next byte of the current write goes
+	left    int     // of the current write
+	goodbye bool
+}
+
+// feed takes the next bytes of the stream.
+func (in *inbound) feed(data []byte) error {
+	for len(data) > 0 {
+		if in.left > 0 {
+			window, err := in.open()
+			if err != nil {
+				return err
+			}
+			n := copy(window, data)
+			if err := in.filled(n); err != nil {
+				return err
+			}
+			data = data[n:]
+			continue
+		}
+		n := copy(in.head[in.have:], data)
+		if data, in.have = data[n:], in.have+n; in.have == frameSize {
+			in.have = 0
+			if err := in.act(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (in *inbound) act() error {
+	f, err := decodeFrame(&in.head)
+	if err != nil || in.goodbye {
+		return in.refuse("sent a malformed frame; build every rank with the same goccl")
+	}
+	if f.kind == frameGoodbye {
+		in.goodbye = true
+		in.e.landing.lane.settle()
+		return nil
+	}
+	m, size := in.e.memory(f.key), f.payload()
+	if f.kind == frameSignal {
+		size = 8
+	}
+	switch {
+	case m == nil && f.kind == frameSignal && f.key != 0 && f.key <= in.e.lastKey.Load():
+		return nil // the memory has been closed, so nobody waits for this
+	case m == nil || !m.exposed.Load():
+		return in.refuseClosed()
+	case !within(f.offset, size, m.size):
+		return in.refuse("wrote %d bytes at offset %d of memory that has %d; build every rank with the same goccl", size, f.offset, m.size)
+	case f.kind == frameSignal:
+		return in.signal(m, m.ptr+uintptr(f.offset), f.value)
+	}
+	in.dst, in.at, in.left = m, m.ptr+uintptr(f.offset), size
+	return nil
+}
+
+func (in *inbound) signal(m *Memory, word uintptr, value uint64) error {
+	if word%8 != 0 {
+		return in.refuse("signalled a word that is not aligned; build every rank with the same goccl")
+	}
+	if !m.uses.enter() {
+		return nil
+	}
+	defer m.uses.leave()
+	if in.e.streamed {
+		return in.check(in.e.landing.lane.store(word, value))
+	}
+	wordAt(word).Store(value) // release: orders the writes that landed before it
+	return nil
+}
+
+// open returns where to put the next bytes of the current write. Call filled soon after, since
+// the memory cannot be closed in between.
+func (in *inbound) open() ([]byte, error) {
+	if !in.dst.uses.enter() {
+		return nil, in.refuseClosed()
+	}
+	if !in.e.streamed {
+		return bytesAt(in.at, in.left), nil
+	}
+	window, err := in.e.landing.room(in.left)
+	if err != nil {
+		in.dst.uses.leave()
+	}
+	return window, in.check(err)
+}
+
+func (in *inbound) filled(n int) (err error) {
+	defer in.dst.uses.leave()
+	if in.e.streamed && n > 0 {
+		err = in.e.landing.deliver(in.at, n)
+	}
+	in.at, in.left = in.at+uintptr(n), in.left-n
+	return in.check(err)
+}
+
+func (in *inbound) refuseClosed() error {
+	return in.refuse("wrote to memory that is closed or was never shared; close memory only after the last write to it has arrived")
+}
+
+func (in *inbound) refuse(format string, args ...any) error {
+	return abort(in.e.session, failure(fault.ErrAborted, in.e.rank, in.peer, "rank %d %s", in.peer, fmt.Sprintf(format, args...)))
+}

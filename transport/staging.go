@@ -1,0 +1,110 @@
+package transport
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/spin"
+)
+
+// A network that cannot reach GPU memory carries it through pinned rings, a chunk at a time, so
+// that the copy engine works on one chunk while the network works on another.
+const (
+	stagingChunk = 256 << 10
+	stagingSize  = 4 * stagingChunk
+	stagingAlign = 64
+)
+
+// ring hands out pinned memory and takes it back in the same order.
+type ring struct {
+	*device.Pinned
+	taken, freed int // bytes, ever
+}
+
+func newRing(dev device.Device) (*ring, error) {
+	pinned, err := dev.AllocPinned(stagingSize)
+	if err != nil {
+		return nil, fmt.Errorf("making a staging buffer: %w", err)
+	}
+	return &ring{Pinned: pinned}, nil
+}
+
+// next returns where the next part of a transfer goes, and how much of want it holds. The size is
+// 0 until there is room for a part that is worth a copy.
+func (r *ring) next(want int) (offset, size int) {
+	offset = r.taken % stagingSize
+	size = min(want, stagingChunk, stagingSize-offset)
+	if size > stagingSize-(r.taken-r.freed) {
+		return 0, 0
+	}
+	return offset, size
+}
+
+// take claims the first bytes of what next returned. The result is what to set freed to when they
+// are no longer needed.
+func (r *ring) take(size int) int {
+	r.taken += (size + stagingAlign - 1) &^ (stagingAlign - 1)
+	return r.taken
+}
+
+// landing is the way from the network into GPU memory. All of a rank's peers share it, and only
+// the pump uses it once it is open.
+type landing struct {
+	lane lane
+
+	mu   sync.Mutex // for open
+	ring *ring
+
+	mark   uint64 // if not 0, the ring is free up to marked when the lane reaches it
+	marked int
+}
+
+func (l *landing) open(dev device.Device) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.lane.open(dev)
+	if err == nil && l.ring == nil {
+		l.ring, err = newRing(dev)
+	}
+	return err
+}
+
+// room returns pinned memory for the next bytes of a write. It waits for nothing but the lane.
+func (l *landing) room(want int) ([]byte, error) {
+	for {
+		if l.mark != 0 {
+			if done, err := l.lane.reached(l.mark); err != nil {
+				return nil, err
+			} else if done {
+				l.mark, l.ring.freed = 0, l.marked
+			}
+		}
+		if l.mark == 0 && l.ring.taken-l.ring.freed >= stagingChunk {
+			mark, err := l.lane.mark()
+			if err != nil {
+				return nil, err
+			}
+			l.mark, l.marked = mark, l.ring.taken
+		}
+		if offset, size := l.ring.next(want); size > 0 {
+			return l.ring.Bytes[offset : offset+size], nil
+		}
+		spin.Yield()
+	}
+}
+
+// deliver sends the first bytes of the last room on to dst.
+func (l *landing) deliver(dst uintptr, size int) error {
+	offset, _ := l.ring.next(size)
+	l.ring.take(size)
+	return l.lane.copy(dst, l.ring.Ptr+uintptr(offset), size)
+}
+
+func (l *landing) close() error {
+	err := l.lane.close()
+	if err == nil && l.ring != nil {
+		err = l.ring.Close()
+	}
+	return err
+}
