@@ -1,0 +1,64 @@
+package channel
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+
+	"github.com/goccl/goccl/internal/age"
+	"github.com/goccl/goccl/internal/watch"
+)
+
+// A rank's control memory holds goccl::Counters, the barriers' flags, the watch, and a pool of
+// slots for semaphores.
+const (
+	flagsOffset = 256
+	watchOffset = 1<<20 + 64<<10
+	slotsOffset = watchOffset + 4096
+	controlSize = 2 << 20
+
+	arrivalBits = 20 // the low bits of a counter, below the number of calls
+)
+
+// The flags of 64 ranks must end before the watch, on each kind of device, and the watch before
+// the slots.
+const (
+	_ = uint(watchOffset - (flagsOffset + (2+4*maxHostBlocks)*64*64))
+	_ = uint(watchOffset - (flagsOffset + (2+4*maxGPUBlocks)*64*8))
+	_ = uint(slotsOffset - (watchOffset + watch.Bytes))
+)
+
+func (g *Group) openControl(ctx context.Context) (err error) {
+	if g.control, err = g.newChunk(ctx, roundUp(controlSize, g.granularity())); err != nil {
+		return err
+	}
+	if !g.onHost() { // the host's is clear, and costs nothing until it is touched
+		if err := g.dev.Zero(g.controlPtr(), controlSize); err != nil {
+			return err
+		}
+	}
+	g.watch, err = watch.New(g.dev, g.controlPtr()+watchOffset, g.cfg.Timeout, g.Rank(), g.Size(), g.node())
+	return err
+}
+
+func (g *Group) controlPtr() uintptr { return g.control.At(g.topology.Place) }
+
+// started returns how many calls have started on the device.
+func (g *Group) started() (uint64, error) {
+	var word [8]byte
+	err := g.dev.Read(word[:], g.controlPtr())
+	return binary.NativeEndian.Uint64(word[:]) >> arrivalBits, err
+}
+
+func init() {
+	age.Group = func(group any, calls int) error {
+		g, ok := group.(*Group)
+		if !ok || g.queued.Load() != 0 {
+			return errors.New("only a group that has made no call can be aged")
+		}
+		count, epoch := -uint64(calls)<<arrivalBits, uint64(1<<32-calls)
+		counters, _ := binary.Append(nil, binary.NativeEndian, []uint64{count, count, epoch, epoch, count})
+		g.queued.Store(-uint64(calls))
+		return g.dev.Write(g.controlPtr(), counters)
+	}
+}

@@ -1,0 +1,134 @@
+package channel
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/watch"
+)
+
+// Err returns the group's first failure, a *fault.Error, or nil. It includes those of kernels in
+// graphs and on other streams.
+func (g *Group) Err() error {
+	select {
+	case <-g.session.Failed():
+		return g.session.Err()
+	default:
+	}
+	if g.monitor == nil { // still opening
+		return nil
+	}
+	why, peer := g.watch.Failure()
+	if why == watch.None {
+		return nil
+	}
+	g.diagnosis.Do(func() { g.Abort(g.diagnose(why, peer)) })
+	return g.session.Err()
+}
+
+// usable is Err, but for a group that was closed in good order it is an error too.
+func (g *Group) usable() error {
+	if err := g.Err(); err != nil || !g.closed.Load() {
+		return err
+	}
+	return fmt.Errorf("rank %d: the communicator is closed; open a new one: %w", g.Rank(), net.ErrClosed)
+}
+
+// Abort fails the group on every rank, and ends its kernels' waits. It does not block.
+func (g *Group) Abort(cause error) {
+	g.session.Abort(cause)
+	if g.watch != nil {
+		g.watch.Abort()
+	}
+}
+
+// diagnose explains why a kernel gave up.
+func (g *Group) diagnose(why watch.Failure, peer int) error {
+	failure := &fault.Error{Kind: fault.ErrAborted, Rank: g.Rank()}
+	switch why {
+	case watch.Timeout:
+		return g.diagnoseTimeout(peer)
+	case watch.Overlap:
+		failure.Detail = "a call started while another of the same communicator was running; " +
+			"order graph replays with each other and with eager calls, or use one communicator a stream"
+	case watch.Range:
+		failure.Peers = []int{peer}
+		failure.Detail = fmt.Sprintf("a kernel used its channel to rank %d out of range, or misaligned; check its offsets and sizes", peer)
+	default:
+		return errors.New("a kernel was told to abort")
+	}
+	return failure
+}
+
+// diagnoseTimeout follows the chain of waits to the ranks that are not themselves waiting.
+func (g *Group) diagnoseTimeout(peer int) error {
+	mine := g.monitor.state()
+	waited := union(mine.Waiting, []int{peer})
+	waited = slices.DeleteFunc(waited, func(rank int) bool { return rank == g.Rank() })
+	var text strings.Builder
+	if mine.Call != nil && mine.Running {
+		fmt.Fprintf(&text, "call %d, %s,", mine.Call.Number, mine.Text)
+	} else {
+		text.WriteString("a kernel")
+	}
+	if len(waited) == 0 {
+		fmt.Fprintf(&text, " waited %v for its own blocks or its proxy; launch no more blocks than can be resident, or raise Timeout", g.cfg.Timeout)
+		return &fault.Error{Kind: fault.ErrTimeout, Rank: g.Rank(), Detail: text.String()}
+	}
+	fmt.Fprintf(&text, " waited %v for %s", g.cfg.Timeout, rankList(waited))
+
+	answers := g.monitor.ask()
+	var late []int
+	seen := slices.Clone(waited)
+	for i := 0; i < len(seen); i++ {
+		rank := seen[i]
+		answer := answers[rank]
+		if answer == nil || len(answer.Waiting) == 0 {
+			late = append(late, rank)
+		}
+		if answer != nil {
+			if conflict := mine.conflict(g.Rank(), g.Rank(), rank, answer); conflict != nil {
+				return conflict
+			}
+			for _, next := range answer.Waiting {
+				if next != g.Rank() && !slices.Contains(seen, next) {
+					seen = append(seen, next)
+				}
+			}
+		}
+	}
+	if len(late) == 0 {
+		late = waited
+	}
+	slices.Sort(late)
+	shown := slices.Concat(late, slices.DeleteFunc(seen, func(rank int) bool { return slices.Contains(late, rank) }))
+	for _, rank := range shown[:min(len(shown), maxListed)] {
+		fmt.Fprintf(&text, "; rank %d %s", rank, answers[rank].activity())
+	}
+	text.WriteString("; check that every rank makes the call, or raise Timeout")
+	return &fault.Error{Kind: fault.ErrTimeout, Rank: g.Rank(), Peers: late, Detail: text.String()}
+}
+
+// maxListed is how many ranks an error spells out.
+const maxListed = 8
+
+func rankList(ranks []int) string {
+	if len(ranks) == 1 {
+		return fmt.Sprintf("rank %d", ranks[0])
+	}
+	list := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), maxListed)]), "[]"), " ", ", ")
+	if len(ranks) > maxListed {
+		list += fmt.Sprintf(" and %d more", len(ranks)-maxListed)
+	}
+	return "ranks " + list
+}
+
+func union(a, b []int) []int {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
+}

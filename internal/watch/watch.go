@@ -1,0 +1,146 @@
+// Package watch is Go's side of goccl/watch.h: the deadline and abort word that every spin looks
+// at, and the words through which kernels report trouble.
+package watch
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/goccl/goccl/device"
+)
+
+// Bytes is the size of goccl::Watch.
+const Bytes = (labelInWatch + labelWords) * 8
+
+const labelInWatch = 4
+
+// The words of goccl::Status.
+const (
+	abortWord = iota
+	failureWord
+	labelWord
+	waitingWord = labelWord + labelWords
+)
+
+// A kernel names a peer by its place on the node, as itself, or by its rank after that.
+const self = 64
+
+// Failure is why a kernel gave up.
+type Failure uint32
+
+// The values of goccl::Failure.
+const (
+	None Failure = iota
+	Aborted
+	Timeout
+	Overlap
+	Range
+)
+
+// Watch is one rank's watch. Its methods are safe from any goroutine, also after Close.
+type Watch struct {
+	dev  device.Device
+	ptr  uintptr
+	rank int
+	node []int
+
+	mu     sync.RWMutex
+	status []atomic.Uint64 // nil once closed
+}
+
+// New sets up a watch in the Bytes of cleared device memory at ptr. node holds the ranks of this
+// rank's node, and size is that of the job.
+func New(dev device.Device, ptr uintptr, timeout time.Duration, rank, size int, node []int) (*Watch, error) {
+	words := waitingWord + self + 1 + size
+	pinned, err := dev.AllocPinned(words * 8)
+	if err != nil {
+		return nil, err
+	}
+	w := &Watch{dev: dev, ptr: ptr, rank: rank, node: node}
+	w.status = unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&pinned.Bytes[0])), words)
+	head, _ := binary.Append(nil, binary.NativeEndian, []uint64{0, uint64(timeout), uint64(pinned.Ptr)})
+	if err := dev.Write(ptr, head); err != nil {
+		_ = pinned.Close()
+		return nil, fmt.Errorf("setting the deadline: %w", err)
+	}
+	return w, nil
+}
+
+// Ptr returns the goccl::Watch* for kernels.
+func (w *Watch) Ptr() uintptr { return w.ptr }
+
+// Abort ends every wait, now and later.
+func (w *Watch) Abort() {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.status != nil {
+		w.status[abortWord].Store(1)
+	}
+}
+
+// Failure returns why a kernel first gave up, and the rank that it was dealing with.
+func (w *Watch) Failure() (why Failure, peer int) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.status == nil {
+		return None, 0
+	}
+	word := w.status[failureWord].Load()
+	return Failure(word), w.rankOf(int(word >> 32))
+}
+
+// Stalled returns the ranks that kernels have waited long for since it was last asked, and the
+// label of the latest call if that could be read whole.
+func (w *Watch) Stalled() (peers []int, label *Label) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	for i := waitingWord; i < len(w.status); i++ {
+		if w.status[i].Load() != 0 {
+			w.status[i].Store(0)
+			peers = append(peers, w.rankOf(i-waitingWord))
+		}
+	}
+	if peers == nil {
+		return nil, nil
+	}
+	var words [labelWords]uint64
+	for i := range words {
+		words[i] = w.status[labelWord+i].Load()
+	}
+	return peers, parseLabel(words)
+}
+
+// Latest returns the label of the call that this rank last started, or nil if there is none.
+func (w *Watch) Latest() *Label {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	var words [labelWords]uint64
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&words)), unsafe.Sizeof(words))
+	if w.status == nil || w.dev.Read(bytes, w.ptr+labelInWatch*8) != nil {
+		return nil
+	}
+	return parseLabel(words)
+}
+
+func (w *Watch) rankOf(peer int) int {
+	switch {
+	case peer > self:
+		return peer - self - 1
+	case peer < len(w.node):
+		return w.node[peer]
+	}
+	return w.rank
+}
+
+// Close lets go of the status words. They stay mapped until the device is closed, since kernels
+// on streams that the caller does not know may still be reading the abort word.
+func (w *Watch) Close() {
+	w.Abort()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.status = nil
+}
