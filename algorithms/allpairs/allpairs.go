@@ -1,0 +1,107 @@
+// Package allpairs is the all-reduce for large messages on one node: each rank reduces one share
+// from all peers, and then writes it to them or has them fetch it.
+package allpairs
+
+import (
+	"context"
+	_ "embed"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/jit"
+)
+
+const (
+	name       = "allpairs"
+	maxThreads = 1024
+)
+
+//go:embed allpairs.cu
+var text string
+
+// New returns the algorithm.
+func New() algorithms.Algorithm { return algorithm{} }
+
+type algorithm struct{}
+
+func (algorithm) Name() string                      { return name }
+func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduce }
+
+func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error { return algorithms.OneNode(g, name) }
+
+func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
+	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: []string{"direct", "staged"}}
+}
+
+func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
+	grid := algorithms.NewShaper(g, maxThreads).Grid()
+	for _, t := range grid {
+		t.ReadOnly = true
+		grid = append(grid, t)
+	}
+	return grid
+}
+
+const (
+	// stagingBytes is the size of each of the two areas that ordinary memory passes through.
+	stagingBytes = 8 << 20
+	// hostRoundBytes keeps a host block's round in its cache.
+	hostRoundBytes = 256 << 10
+)
+
+func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithms.Kind) (algorithms.Plan, error) {
+	kernels, err := algorithms.Load(ctx, g, a, kind)
+	if err != nil {
+		return nil, err
+	}
+	scratch, err := g.Scratch(ctx, name, 2*stagingBytes)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{direct: kernels[0], staged: kernels[1], scratch: scratch.Window(), shaper: algorithms.NewShaper(g, maxThreads)}
+	p.alignment, p.roundBytes = g.VectorBytes(), stagingBytes
+	if g.Device().Info().Kind == device.Host {
+		p.alignment, p.roundBytes = 1, hostRoundBytes
+	}
+	return p, nil
+}
+
+type plan struct {
+	direct, staged device.Kernel
+	scratch        channel.Window
+	shaper         algorithms.Shaper
+	alignment      int // that a vector's address needs
+	roundBytes     int // the most for one block
+}
+
+// reachable reports whether peers can use an operand in place, a vector at a time.
+func (p *plan) reachable(o algorithms.Operand) bool {
+	return o.Symmetric != nil && o.Offset%p.alignment == 0
+}
+
+func (p *plan) Launch(call *algorithms.Call) error {
+	ranks, vectorBytes := call.Group.NodeRanks(), call.Group.VectorBytes()
+	shape := p.shaper.Shape(call.Tuning, call.Vectors()/ranks, 256)
+	kernel, args := p.direct, call.Args()
+	if p.reachable(call.Dst) && p.reachable(call.Src) {
+		whole := call.Bytes() / vectorBytes
+		algorithms.NewSplit(call.Count, whole, shape.Blocks, ranks, whole+32*ranks).PackArg(args)
+		call.Dst.Window().PackArg(args)
+		call.Src.Window().PackArg(args)
+	} else {
+		kernel = p.staged
+		capacity := min(stagingBytes/shape.Blocks, p.roundBytes) / vectorBytes
+		algorithms.NewSplit(call.Count, call.Vectors(), shape.Blocks, ranks, capacity).PackArg(args)
+		args.Ptr(call.Dst.Ptr)
+		args.Ptr(call.Src.Ptr)
+		p.scratch.PackArg(args)
+		p.scratch.Add(stagingBytes).PackArg(args)
+	}
+	if call.Tuning.ReadOnly {
+		args.Uint32(1)
+	} else {
+		args.Uint32(0)
+	}
+	return call.Launch(kernel, shape)
+}

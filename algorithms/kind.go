@@ -1,0 +1,103 @@
+package algorithms
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/goccl/goccl/device"
+)
+
+// Collective is an operation that all ranks take part in.
+type Collective uint8
+
+// The collectives.
+const (
+	AllReduce Collective = iota
+	AllGather
+	ReduceScatter
+	Broadcast
+	Reduce
+	AllToAll
+	Barrier
+)
+
+var collectiveNames = []string{"AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce", "AllToAll", "Barrier"}
+
+func (c Collective) String() string { return nameOf(collectiveNames, "Collective", c) }
+
+// Reduces reports whether the collective has an op.
+func (c Collective) Reduces() bool { return c == AllReduce || c == ReduceScatter || c == Reduce }
+
+// Rooted reports whether the collective has a root.
+func (c Collective) Rooted() bool { return c == Broadcast || c == Reduce }
+
+// Op says how a reduction combines elements.
+type Op uint8
+
+// The ops. Integers wrap. Min and Max pass NaN on. Avg is the sum, divided once.
+const (
+	Sum Op = iota
+	Prod
+	Min
+	Max
+	Avg
+)
+
+var opNames = []string{"Sum", "Prod", "Min", "Max", "Avg"}
+
+func (o Op) String() string { return nameOf(opNames, "Op", o) }
+
+// Type is an element type.
+type Type uint8
+
+// The element types.
+const (
+	Int8 Type = iota
+	Uint8
+	Int32
+	Uint32
+	Int64
+	Uint64
+	Float16
+	Float32
+	Float64
+	BFloat16
+)
+
+var (
+	typeNames = []string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16"}
+	typeSizes = [256]uint8{1, 1, 4, 4, 8, 8, 2, 4, 8, 2}
+	cxxTypes  = []string{"signed char", "goccl::u8", "int", "goccl::u32", "long long", "goccl::u64",
+		"goccl::Float16", "float", "double", "goccl::BFloat16"}
+)
+
+func (t Type) String() string { return nameOf(typeNames, "Type", t) }
+
+// Size returns an element's size in bytes.
+func (t Type) Size() int { return int(typeSizes[t]) }
+
+func nameOf[T ~uint8](names []string, kind string, value T) string {
+	if int(value) < len(names) {
+		return names[value]
+	}
+	return fmt.Sprintf("%s(%d)", kind, uint8(value))
+}
+
+// Kind is what a kernel is built for. A collective that does not reduce has the op Sum.
+type Kind struct {
+	Type Type
+	Op   Op
+}
+
+// maxConstantRanks is the largest node for which GPU kernels are built specially.
+const maxConstantRanks = 8
+
+// Defines returns the macros GOCCL_TYPE and GOCCL_OP and, where unrolling over the ranks pays,
+// GOCCL_NODE_RANKS.
+func (k Kind) Defines(target device.Target, nodeRanks int) map[string]string {
+	defines := map[string]string{"GOCCL_TYPE": nameOf(cxxTypes, "Type", k.Type), "GOCCL_OP": "goccl::" + k.Op.String()}
+	if target.Kind == device.CUDA && nodeRanks <= maxConstantRanks {
+		defines["GOCCL_NODE_RANKS"] = strconv.Itoa(nodeRanks)
+	}
+	return defines
+}
