@@ -1,0 +1,264 @@
+package goccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/jit"
+)
+
+// Buffer is an array in device memory. As a kernel's parameter it is a pointer to its first element.
+type Buffer[T Element] struct{ view view }
+
+// view is a buffer of any element type.
+type view struct {
+	algorithms.Operand
+	mem   *memory // nil for a view that is out of range
+	typ   algorithms.Type
+	count int
+	whole bool  // not made by Slice
+	err   error // of a view that is out of range
+}
+
+// memory is what a buffer and its views share.
+type memory struct {
+	comm   *Comm
+	pinner *runtime.Pinner
+	freed  bool // guarded by comm.turn
+}
+
+func newBuffer[T Element](c *Comm, operand algorithms.Operand, n int) *Buffer[T] {
+	return &Buffer[T]{view{Operand: operand, mem: &memory{comm: c}, typ: TypeOf[T](), count: n, whole: true}}
+}
+
+// enterFor takes the turn, and returns the size of n elements.
+func enterFor[T Element](c *Comm, n int) (int, error) {
+	if err := c.enter(); err != nil {
+		return 0, err
+	}
+	size := TypeOf[T]().Size()
+	if n < 0 || n > math.MaxInt/size {
+		c.turn.Unlock()
+		return 0, c.errorf("a buffer cannot have %d elements; use a length from 0 that fits in memory", n)
+	}
+	return n * size, nil
+}
+
+// Alloc returns a cleared symmetric buffer, which peers on the node reach directly. Every rank
+// calls it with the same length. It waits for queued work and for the other ranks.
+func Alloc[T Element](c *Comm, n int) (*Buffer[T], error) {
+	size, err := enterFor[T](c, n)
+	if err != nil {
+		return nil, err
+	}
+	defer c.turn.Unlock()
+	s, err := c.group.Alloc(context.Background(), size)
+	if err != nil {
+		return nil, err
+	}
+	return newBuffer[T](c, algorithms.Operand{Ptr: s.Ptr(), Symmetric: s}, n), nil
+}
+
+// Wrap returns a buffer over ordinary device memory from any allocator. The caller still owns the
+// memory, and must keep it until the calls that use it are done.
+func Wrap[T Element](c *Comm, ptr uintptr, n int) (*Buffer[T], error) {
+	size, err := enterFor[T](c, n)
+	if err != nil {
+		return nil, err
+	}
+	defer c.turn.Unlock()
+	if typ := TypeOf[T](); ptr%uintptr(typ.Size()) != 0 {
+		return nil, c.errorf("address %#x cannot hold %v; use a multiple of %d", ptr, typ, typ.Size())
+	}
+	if n > 0 {
+		if err := c.Device().CheckRange(ptr, size); err != nil {
+			return nil, c.errorf("%w", err)
+		}
+	}
+	return newBuffer[T](c, algorithms.Operand{Ptr: ptr}, n), nil
+}
+
+// WrapSlice returns a buffer over Go memory, on the host device. s is pinned until Free or Close.
+func WrapSlice[T Element](c *Comm, s []T) (*Buffer[T], error) {
+	if err := c.enter(); err != nil {
+		return nil, err
+	}
+	defer c.turn.Unlock()
+	if c.Device().Info().Kind != device.Host {
+		return nil, c.errorf("%w: a GPU cannot use a Go slice; use Alloc and CopyFrom, or the host device", errors.ErrUnsupported)
+	}
+	pinner := new(runtime.Pinner)
+	pinner.Pin(unsafe.SliceData(s))
+	c.pinned[pinner] = struct{}{}
+	b := newBuffer[T](c, algorithms.Operand{Ptr: uintptr(unsafe.Pointer(unsafe.SliceData(s)))}, len(s))
+	b.view.mem.pinner = pinner
+	return b, nil
+}
+
+func (b *Buffer[T]) get() *view {
+	if b == nil {
+		return &noView
+	}
+	return &b.view
+}
+
+var noView view
+
+// Len returns the number of elements.
+func (b *Buffer[T]) Len() int { return b.get().count }
+
+// Ptr returns the device address of the first element.
+func (b *Buffer[T]) Ptr() uintptr { return b.get().Ptr }
+
+// PackArg implements [jit.Packer].
+func (b *Buffer[T]) PackArg(args *jit.Args) { args.Ptr(b.Ptr()) }
+
+// Slice returns a view of elements i up to j. If they are out of range, every use of it is an error.
+func (b *Buffer[T]) Slice(i, j int) *Buffer[T] {
+	v := *b.get()
+	if v.mem == nil {
+		return &Buffer[T]{v}
+	}
+	if i < 0 || j < i || j > v.count {
+		return &Buffer[T]{view{err: v.mem.comm.errorf("Slice(%d, %d) is outside a buffer of %d elements; use 0 <= i <= j <= Len", i, j, v.count)}}
+	}
+	v.Ptr += uintptr(i * v.typ.Size())
+	v.Offset += i * v.typ.Size()
+	v.count, v.whole = j-i, false
+	return &Buffer[T]{v}
+}
+
+// Peer returns a view of another rank's copy of a symmetric buffer, for copies and as a kernel's
+// pointer. The rank must be on this node. Nothing orders such accesses with the peer's own.
+func (b *Buffer[T]) Peer(rank int) (*Buffer[T], error) {
+	window, err := b.Window()
+	if err != nil {
+		return nil, err
+	}
+	v, c := b.view, b.view.mem.comm
+	topology := c.group.Topology()
+	if !slices.Contains(topology.Nodes[topology.Node], rank) {
+		return nil, c.errorf("rank %d is not on this node; use one of %v, or a port channel", rank, topology.Nodes[topology.Node])
+	}
+	v.Operand, v.whole = algorithms.Operand{Ptr: window.At(topology.PlaceOf(rank))}, false
+	return &Buffer[T]{v}, nil
+}
+
+// Window returns all of this node's copies of a symmetric buffer, as a kernel's parameter.
+func (b *Buffer[T]) Window() (channel.Window, error) {
+	v := b.get()
+	c, err := v.enter()
+	if err != nil {
+		return channel.Window{}, err
+	}
+	defer c.turn.Unlock()
+	if v.Symmetric == nil {
+		return channel.Window{}, c.errorf("peers have no copy of ordinary memory; use a buffer from Alloc")
+	}
+	return v.Operand.Window(), nil
+}
+
+// CopyFrom fills the buffer from src, of the same length. It follows queued work, and is done on
+// return.
+func (b *Buffer[T]) CopyFrom(src []T) error {
+	return b.get().transfer(len(src), func(dev device.Device) error { return dev.Write(b.view.Ptr, bytesOf(src)) })
+}
+
+// CopyTo copies the buffer to dst, of the same length. It follows queued work, and is done on return.
+func (b *Buffer[T]) CopyTo(dst []T) error {
+	return b.get().transfer(len(dst), func(dev device.Device) error { return dev.Read(bytesOf(dst), b.view.Ptr) })
+}
+
+func bytesOf[T Element](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*TypeOf[T]().Size())
+}
+
+func (v *view) transfer(n int, move func(device.Device) error) error {
+	c, err := v.enter()
+	if err != nil {
+		return err
+	}
+	defer c.turn.Unlock()
+	if n != v.count {
+		return c.errorf("the slice has %d elements and the buffer %d; use equal lengths, or a Slice of the buffer", n, v.count)
+	}
+	if err := c.Sync(context.Background()); err != nil || n == 0 {
+		return err
+	}
+	if err := move(c.Device()); err != nil {
+		return c.errorf("%w", err)
+	}
+	return nil
+}
+
+// Free releases a buffer from Alloc, unpins one from WrapSlice once queued work is done, and
+// disowns one from Wrap. Ranks free symmetric buffers in the same order. It is an error on a view.
+func (b *Buffer[T]) Free() error {
+	v := b.get()
+	if v.mem == nil {
+		return v.check(nil)
+	}
+	c := v.mem.comm
+	c.turn.Lock() // a failed communicator's buffers can still be freed
+	defer c.turn.Unlock()
+	if err := v.check(c); err != nil {
+		return err
+	}
+	if !v.whole {
+		return c.errorf("a view cannot be freed; free the buffer that it was taken from")
+	}
+	v.mem.freed = true
+	switch {
+	case c.closed:
+	case v.Symmetric != nil:
+		return v.Symmetric.Free()
+	case v.mem.pinner != nil:
+		_ = c.Sync(context.Background()) // a failure is for Err to report
+		v.mem.pinner.Unpin()
+		delete(c.pinned, v.mem.pinner)
+	}
+	return nil
+}
+
+// enter takes the turn of a usable buffer's communicator.
+func (v *view) enter() (*Comm, error) {
+	if v.mem == nil {
+		return nil, v.check(nil)
+	}
+	c := v.mem.comm
+	if err := c.enter(); err != nil {
+		return nil, err
+	}
+	if err := v.check(c); err != nil {
+		c.turn.Unlock()
+		return nil, err
+	}
+	return c, nil
+}
+
+// check says why c, whose turn is held, cannot use the view.
+func (v *view) check(c *Comm) error {
+	switch {
+	case v.err != nil:
+		return v.err
+	case v.mem == nil:
+		return errors.New("the buffer is nil or was never made; get one from Alloc, Wrap or WrapSlice")
+	case v.mem.comm != c:
+		return c.errorf("the buffer belongs to another communicator; use Wrap to share its memory with this one")
+	case v.mem.freed:
+		return c.errorf("the buffer has been freed; use a live one")
+	}
+	return nil
+}
+
+func (v *view) end() uintptr { return v.Ptr + uintptr(v.count*v.typ.Size()) }
+
+func (v *view) describe() string { return fmt.Sprintf("%d × %v at %#x", v.count, v.typ, v.Ptr) }

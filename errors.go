@@ -1,0 +1,14 @@
+package goccl
+
+import "github.com/goccl/goccl/fault"
+
+// Error is a failure that ends a communicator. It names the ranks involved.
+type Error = fault.Error
+
+// The kinds of [Error], for errors.Is.
+var (
+	ErrPeerLost = fault.ErrPeerLost
+	ErrTimeout  = fault.ErrTimeout
+	ErrMismatch = fault.ErrMismatch
+	ErrAborted  = fault.ErrAborted
+)

@@ -1,0 +1,37 @@
+package goccl
+
+import (
+	"cmp"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/device"
+)
+
+// Option changes how one call runs. The zero Option changes nothing.
+type Option struct {
+	algorithm string
+	stream    device.Stream
+	tuning    algorithms.Tuning
+}
+
+// WithAlgorithm names the algorithm to use in place of the automatic choice.
+func WithAlgorithm(name string) Option { return Option{algorithm: name} }
+
+// WithTuning sets the algorithm's launch shape and settings. Every rank must give the same.
+func WithTuning(t algorithms.Tuning) Option { return Option{tuning: t} }
+
+// WithStream queues the call on a stream of the communicator's device; its WrapStream adopts a
+// CUstream. The call still follows the communicator's earlier ones, on whichever streams they are.
+func WithStream(s device.Stream) Option { return Option{stream: s} }
+
+func merge(opts []Option) (all Option) {
+	for i := range opts {
+		o := &opts[i]
+		all.algorithm = cmp.Or(o.algorithm, all.algorithm)
+		all.tuning = cmp.Or(o.tuning, all.tuning)
+		if o.stream != nil {
+			all.stream = o.stream
+		}
+	}
+	return all
+}

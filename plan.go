@@ -1,0 +1,129 @@
+package goccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/goccl/goccl/algorithms"
+)
+
+// request is a collective call whose buffers have been checked.
+type request struct {
+	collective algorithms.Collective
+	kind       algorithms.Kind
+	count      int
+	root       int
+	dst, src   algorithms.Operand
+}
+
+type planKey struct {
+	collective algorithms.Collective
+	kind       algorithms.Kind
+	algorithm  string
+}
+
+// plan is a prepared algorithm.
+type plan struct {
+	algorithms.Plan
+	nameHash uint64
+}
+
+func (k planKey) String() string {
+	return fmt.Sprintf("prepare %s for %v of %v with %v", k.algorithm, k.collective, k.kind.Type, k.kind.Op)
+}
+
+// Prepare builds the kernels and takes the scratch that all-reducing T with op needs: those of the
+// algorithm that an option names, or else of every one that the automatic choice may pick. Every
+// rank calls it. After it, such calls never wait for a peer on the host.
+func Prepare[T Element](c *Comm, op Op, opts ...Option) error {
+	return c.prepareAll(algorithms.AllReduce, algorithms.Kind{Type: TypeOf[T](), Op: op}, merge(opts))
+}
+
+func (c *Comm) prepareAll(collective algorithms.Collective, kind algorithms.Kind, o Option) error {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	defer c.turn.Unlock()
+	names := []string{o.algorithm}
+	if o.algorithm == "" {
+		names = c.choice.candidates(collective, kind)
+	}
+	for _, name := range names {
+		key := planKey{collective, kind, name}
+		if c.plans[key] != nil {
+			continue
+		}
+		if _, err := c.prepare(key, c.group.SetUp); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Comm) prepare(key planKey, setUp func(context.Context, string, func(context.Context) error) error) (*plan, error) {
+	if key.kind.Op > Avg {
+		return nil, c.errorf("unknown op %d; use Sum, Prod, Min, Max or Avg", key.kind.Op)
+	}
+	algorithm, err := algorithms.Lookup(key.collective, key.algorithm)
+	if err == nil {
+		err = algorithm.Check(c.group, key.kind)
+	}
+	if err != nil {
+		return nil, c.errorf("%w", err)
+	}
+	p := &plan{nameHash: hashName(key.algorithm)}
+	err = setUp(context.Background(), key.String(), func(ctx context.Context) (err error) {
+		if p.Plan, err = algorithm.Prepare(ctx, c.group, key.kind); err == nil && p.Plan == nil {
+			err = errors.New("the algorithm's Prepare returned no plan")
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.plans[key] = p
+	return p, nil
+}
+
+// queue launches a request, preparing for it first if need be. It needs the turn.
+func (c *Comm) queue(r *request, o *Option) error {
+	if o.algorithm == "" {
+		picked := c.choice.pick(r)
+		if o.algorithm = picked.Algorithm; o.tuning == (algorithms.Tuning{}) {
+			o.tuning = picked.Tuning
+		}
+	}
+	if err := checkTuning(o.tuning); err != nil {
+		return c.errorf("%w", err)
+	}
+	if o.stream == nil {
+		o.stream = c.group.Stream()
+	}
+	key := planKey{r.collective, r.kind, o.algorithm}
+	p := c.plans[key]
+	if p == nil {
+		var err error
+		stream, signature := o.stream, sign(r, hashName(o.algorithm), o.tuning)
+		p, err = c.prepare(key, func(ctx context.Context, what string, do func(context.Context) error) error {
+			return c.group.SetUpFor(ctx, stream, signature, what, do)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := c.group.Order(o.stream); err != nil {
+		return err
+	}
+	call := &c.call
+	call.Kind, call.Group, call.Stream, call.Tuning = r.kind, c.group, o.stream, o.tuning
+	call.Count, call.Root, call.Dst, call.Src = r.count, r.root, r.dst, r.src
+	call.Signature = sign(r, p.nameHash, o.tuning)
+	if err := p.Launch(call); err != nil {
+		if failure := c.group.Err(); failure != nil {
+			return failure
+		}
+		return c.errorf("%s: %w", o.algorithm, err)
+	}
+	return nil
+}
