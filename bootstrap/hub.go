@@ -7,11 +7,9 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/goccl/goccl/fault"
-	"github.com/goccl/goccl/internal/auth"
 )
 
 // hubs holds the hubs of this process by token, so that a closing rank can flush its own.
@@ -38,12 +36,12 @@ type hub struct {
 	workers  sync.WaitGroup
 
 	mu       sync.Mutex
-	visitors map[*net.TCPConn]struct{} // accepted, and not yet members
-	warned   bool                      // about a visitor
-	first    int                       // the rank that set the size
-	members  []*member                 // by rank; nil until it joins
-	present  int                       // members that have not gone
-	hosted   int                       // those of them in this process
+	visitors map[*net.TCPConn]time.Time // not yet members: when accepted, or zero once they proved the secret
+	warned   bool                       // about a visitor
+	first    int                        // the rank that set the size
+	members  []*member                  // by rank; nil until it joins
+	present  int                        // members that have not gone
+	hosted   int                        // those of them in this process
 	round    round
 	left     bool  // a member has said goodbye, so no collective can complete
 	untold   []int // goodbyes yet to be announced
@@ -67,7 +65,7 @@ func startHub(ln *net.TCPListener, secret []byte, lifetime time.Duration, log *s
 		secret:   secret,
 		log:      log,
 		listener: ln,
-		visitors: map[*net.TCPConn]struct{}{},
+		visitors: map[*net.TCPConn]time.Time{},
 		round:    round{call: callJoin},
 	}
 	h.mu.Lock()
@@ -78,80 +76,6 @@ func startHub(ln *net.TCPListener, secret []byte, lifetime time.Duration, log *s
 		h.lapse = time.AfterFunc(lifetime, h.endIfUnused)
 	}
 	return h
-}
-
-func (h *hub) acceptLoop() {
-	for {
-		conn, err := h.listener.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			h.acceptFailed(err)
-			time.Sleep(20 * time.Millisecond)
-			continue
-		}
-		h.mu.Lock()
-		if h.ended {
-			conn.Close()
-		} else {
-			h.visitors[conn] = struct{}{}
-			h.workers.Go(func() { h.serve(conn) })
-		}
-		h.mu.Unlock()
-	}
-}
-
-// acceptFailed fails a job whose members alone have used up the descriptors.
-func (h *hub) acceptFailed(err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if outOfDescriptors(err) && len(h.visitors) == 0 && h.present > 0 && h.round.call == callJoin {
-		h.fail(failure(fault.ErrAborted, h.first, nil,
-			"the hub needs a descriptor for each of %d ranks: %v; raise ulimit -n in its process", len(h.members), err))
-	}
-}
-
-func outOfDescriptors(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
-}
-
-func (h *hub) serve(conn *net.TCPConn) {
-	m, err := h.receive(conn)
-	if err != nil {
-		conn.Close()
-		h.turnedAway(conn, err)
-		return
-	}
-	err = m.link.readLoop(func(k kind, body []byte) error { return h.handle(m, k, body) })
-	h.depart(m, err)
-	m.link.close() // last: a rank in this process takes it to mean that its goodbye is handled
-}
-
-// receive makes a visitor a member, or tells it why not.
-func (h *hub) receive(conn *net.TCPConn) (*member, error) {
-	if err := auth.Server(conn, h.secret, authPurpose); err != nil {
-		return nil, err
-	}
-	_ = conn.SetDeadline(time.Now().Add(silenceLimit)) // fails only if the read does too
-	k, body, err := readFrame(conn)
-	if err != nil {
-		return nil, err
-	}
-	if k != kindHello {
-		return nil, errMalformed
-	}
-	var m *member
-	hi, err := decodeHello(body)
-	if err == nil {
-		m, err = h.admit(conn, hi)
-	}
-	if e, ok := errors.AsType[*fault.Error](err); ok {
-		_, _ = conn.Write(encodeFault(e))
-	} else if err != nil {
-		_, _ = conn.Write(frame(kindRefusal, text(err.Error())))
-	}
-	return m, err
 }
 
 func (h *hub) admit(conn *net.TCPConn, hi hello) (*member, error) {
@@ -221,15 +145,10 @@ func localAddr(conn *net.TCPConn) netip.Addr {
 	return conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 }
 
-func (h *hub) turnedAway(conn *net.TCPConn, why error) {
+func (h *hub) failure() *fault.Error {
 	h.mu.Lock()
-	delete(h.visitors, conn)
-	log := h.log.Debug
-	if !h.warned && !h.ended && h.err == nil {
-		h.warned, log = true, h.log.Warn // once, so that a stranger cannot flood the log
-	}
-	h.mu.Unlock()
-	log("goccl: turned away a connection", "from", conn.RemoteAddr(), "why", why)
+	defer h.mu.Unlock()
+	return h.err
 }
 
 func (h *hub) endIfUnused() {

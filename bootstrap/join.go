@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/launch/lifeline"
 )
 
@@ -95,7 +96,7 @@ func (s *Session) join(ctx context.Context, cfg Config) error {
 	}
 	conn, err := v.dial(ctx, cfg, deadline)
 	if err != nil {
-		if v.hub != nil {
+		if v.hub != nil && !errors.Is(err, auth.ErrSecret) {
 			v.hub.abandon(fault.From(cfg.Rank, err))
 		}
 		return err

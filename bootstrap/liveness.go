@@ -14,7 +14,8 @@ const silenceLimit = 30 * time.Second
 // liveness makes the kernel end a connection to a silent machine, but not to a stopped process.
 //
 // Keep-alive covers an idle connection, and TCP_USER_TIMEOUT one with data in flight. Linux also
-// applies that timeout to a receiver that answers but has no room, so it is lifted meanwhile.
+// applies that timeout to a receiver that answers but has no room, and this process may be stopped
+// too by then, so it is set only while packets go unanswered.
 type liveness struct {
 	conn *net.TCPConn
 
@@ -35,7 +36,9 @@ func (v *liveness) setLimit(limit time.Duration) {
 	v.limit = limit
 	// Without keep-alive, a silent machine still shows as a timeout.
 	_ = v.conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: limit / 3, Interval: limit / 6, Count: 4})
-	setTCPOption(v.conn, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds()))
+	if v.timer != nil {
+		v.timer.Reset(limit / 8)
+	}
 }
 
 // watch is called for each write.
@@ -53,16 +56,19 @@ func (v *liveness) check() {
 	if v.timer == nil {
 		return
 	}
-	timeout := v.limit
+	var timeout time.Duration
 	control(v.conn, func(fd int) {
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		// Probes counts the window probes that went unanswered.
-		if err == nil && info.Notsent_bytes > 0 && (info.Unacked == 0 || info.Snd_wnd == 0) && info.Probes < 3 {
-			timeout = 0
+		if err != nil {
+			return
+		}
+		noRoom := info.Notsent_bytes > 0 && (info.Unacked == 0 || info.Snd_wnd == 0)
+		if info.Retransmits > 0 && !noRoom || info.Probes >= 3 { // both count since the last answer
+			timeout = v.limit
 		}
 	})
 	setTCPOption(v.conn, unix.TCP_USER_TIMEOUT, int(timeout.Milliseconds()))
-	if timeout == 0 || backlog(v.conn, unix.SIOCOUTQ) > 0 {
+	if timeout != 0 || backlog(v.conn, unix.SIOCOUTQ) > 0 {
 		v.timer.Reset(v.limit / 8)
 	} else {
 		v.timer = nil

@@ -133,12 +133,10 @@ func (h *hub) depart(m *member, why error) {
 		h.hosted--
 	}
 	switch {
-	case h.present == 0:
-		h.end()
 	case !errors.Is(why, errGoodbye) || h.round.call == callJoin:
 		h.fail(failure(fault.ErrPeerLost, h.witness(), []int{m.rank},
 			"rank %d went away without closing (%v): its process or machine died; see its output", m.rank, why))
-	default:
+	case h.present > 0:
 		h.left = true
 		h.untold = append(h.untold, m.rank)
 		if len(h.members) <= promptRanks {
@@ -146,6 +144,9 @@ func (h *hub) depart(m *member, why error) {
 		} else if len(h.untold) == 1 {
 			time.AfterFunc(announceDelay, h.announce)
 		}
+	}
+	if h.present == 0 {
+		h.end()
 	}
 }
 

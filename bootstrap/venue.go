@@ -98,6 +98,8 @@ func (v venue) dial(ctx context.Context, cfg Config, deadline time.Time) (*net.T
 		case errors.Is(err, auth.ErrSecret):
 			return nil, fmt.Errorf("bootstrap: rank %d was turned away at %s: %w; give all ranks the same ID or GOCCL_SECRET, "+
 				"and each job its own address", cfg.Rank, v.addr, err)
+		case v.hub != nil && v.hub.failure() != nil:
+			return nil, v.hub.failure()
 		case errors.Is(err, auth.ErrProtocol):
 			return nil, fmt.Errorf("bootstrap: rank %d cannot join at %s: %w; check the ID or GOCCL_ADDR", cfg.Rank, v.addr, err)
 		case outOfDescriptors(err):

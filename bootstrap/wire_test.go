@@ -1,0 +1,155 @@
+package bootstrap
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/goccl/goccl/fault"
+)
+
+// fuzzSize is the size of the job whose messages are decoded.
+const fuzzSize = 3
+
+// fuzzBody holds a decoder to this: it takes the valid frames, and whatever it takes encodes to the
+// same bytes, so nothing is dropped or made up.
+func fuzzBody(f *testing.F, again func(t *testing.T, body []byte) ([]byte, error), valid ...[]byte) {
+	isValid := map[string]bool{}
+	for _, frame := range valid {
+		body := frame[headerSize:]
+		isValid[string(body)] = true
+		f.Add(append(bytes.Clone(body), 0))
+		for i := range body {
+			f.Add(body[:i])
+			f.Add(bytes.Join([][]byte{body[:i], body[i+1:]}, []byte{0xff}))
+		}
+		f.Add(body)
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		frame, err := again(t, body)
+		if err != nil && isValid[string(body)] || err == nil && !bytes.Equal(frame[headerSize:], body) {
+			t.Errorf("%x became %x, %v", body, frame, err)
+		}
+	})
+}
+
+// inRange checks the ranks that a decoder accepted: they are used as indices.
+func inRange(t *testing.T, err error, size int, ranks ...int) {
+	for _, rank := range ranks {
+		if err == nil && (rank < 0 || rank >= size || size > maxRanks) {
+			t.Errorf("accepted rank %d of %d", rank, size)
+		}
+	}
+}
+
+func FuzzHello(f *testing.F) {
+	fuzzBody(f, func(t *testing.T, body []byte) ([]byte, error) {
+		m, err := decodeHello(body)
+		inRange(t, err, m.size, m.rank)
+		return m.encode(), err
+	}, hello{protocolVersion, 1, 2, token{7}}.encode(), hello{protocolVersion, maxRanks - 1, maxRanks, token{}}.encode())
+}
+
+func FuzzWelcome(f *testing.F) {
+	fuzzBody(f, func(t *testing.T, body []byte) ([]byte, error) {
+		m, err := decodeWelcome(body, fuzzSize)
+		inRange(t, err, fuzzSize, m.hosts...)
+		return m.encode(), err
+	}, welcome{token{7}, loopback, []int{0, 2}}.encode())
+}
+
+func FuzzMessage(f *testing.F) {
+	fuzzBody(f, func(t *testing.T, body []byte) ([]byte, error) {
+		m, err := decodeMessage(body, fuzzSize)
+		inRange(t, err, fuzzSize, m.peer)
+		return m.encode(), err
+	}, message{2, -5, []byte("data")}.encode())
+}
+
+func FuzzEntry(f *testing.F) {
+	fuzzBody(f, func(t *testing.T, body []byte) ([]byte, error) {
+		m, err := decodeEntry(body)
+		inRange(t, err, int(callJoin), int(m.call))
+		return m.encode(), err
+	}, entry{call: callBarrier}.encode(), entry{callAllGather, []byte("part")}.encode())
+}
+
+func FuzzResult(f *testing.F) {
+	f.Add(encodeResult([][]byte{nil})[headerSize:])
+	fuzzBody(f, func(t *testing.T, body []byte) ([]byte, error) {
+		parts, err := decodeResult(body, fuzzSize)
+		if err == nil && len(parts) != 0 && len(parts) != fuzzSize {
+			t.Errorf("accepted %d parts", len(parts))
+		}
+		return encodeResult(parts), err
+	}, encodeResult(nil), encodeResult([][]byte{{1}, nil, {2, 3}}))
+}
+
+func FuzzExpire(f *testing.F) {
+	fuzzBody(f, func(_ *testing.T, body []byte) ([]byte, error) {
+		waited, err := decodeExpire(body)
+		return encodeExpire(waited), err
+	}, encodeExpire(time.Minute))
+}
+
+func FuzzLeft(f *testing.F) {
+	fuzzBody(f, func(t *testing.T, body []byte) ([]byte, error) {
+		ranks, err := decodeLeft(body, fuzzSize)
+		inRange(t, err, fuzzSize, ranks...)
+		return encodeLeft(ranks), err
+	}, encodeLeft([]int{2, 0}))
+}
+
+func FuzzFault(f *testing.F) {
+	fuzzBody(f, func(_ *testing.T, body []byte) ([]byte, error) {
+		e, err := decodeFault(body)
+		return encodeFault(e), err
+	}, encodeFault(failure(fault.ErrMismatch, 1, []int{-1, 2}, "why")))
+}
+
+func FuzzFrame(f *testing.F) {
+	for _, seed := range [][]byte{append(encodeExpire(1), 9), frame(kindGoodbye, u32(0)), frame(99), {byte(kindResult), 1, 0, 0, 0}} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		r := bytes.NewReader(stream)
+		k, body, err := readFrame(r)
+		limit, known := bodyLimit[k]
+		if err == nil && (!known || len(body) > limit || !bytes.Equal(frame(k, body), stream[:len(stream)-r.Len()])) {
+			t.Errorf("%x was read as kind %d, %x", stream, k, body)
+		}
+	})
+}
+
+func TestSizeLimitsAreCheckedOnTheHeader(t *testing.T) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for k := kindHello; k <= kindLeft; k++ {
+		for over := range 2 {
+			_, _, err := readFrame(bytes.NewReader(append([]byte{byte(k)}, u32(bodyLimit[k]+over)...)))
+			if errors.Is(err, errMalformed) != (over == 1) || over == 0 && err != nil && !errors.Is(err, io.EOF) {
+				t.Errorf("kind %d, %d over the limit: %v", k, over, err)
+			}
+		}
+	}
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 16<<20 {
+		t.Errorf("headers alone took %d bytes", after.TotalAlloc-before.TotalAlloc)
+	}
+}
+
+func TestLargestMessagesFitTheirLimits(t *testing.T) {
+	ranks := make([]int, maxRanks)
+	for _, largest := range [][]byte{
+		welcome{hosts: ranks}.encode(),
+		encodeLeft(ranks),
+		encodeFault(failure(fault.ErrAborted, 0, append(ranks, 0), "%s", strings.Repeat("x", maxText+1))),
+	} {
+		if _, _, err := readFrame(bytes.NewReader(largest)); err != nil {
+			t.Error(err)
+		}
+	}
+}
