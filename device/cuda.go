@@ -43,6 +43,15 @@ func openCUDA(ordinal int, wrap bool) (Device, error) {
 
 func (d *cudaDevice) Info() Info { return d.ctx.info }
 
+func (d *cudaDevice) usable() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return errCUDAClosed
+	}
+	return nil
+}
+
 // own makes Close close c. If the device is already closed, it closes c at once.
 func (d *cudaDevice) own(key any, c io.Closer) error {
 	d.mu.Lock()
@@ -91,5 +100,6 @@ func (d *cudaDevice) Close() error {
 	for _, c := range owned {
 		errs = append(errs, c.Close())
 	}
+	d.ctx.abandon(d)
 	return errors.Join(append(errs, d.ctx.leave())...)
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,8 +21,9 @@ import (
 // So both happen only while the context is quiet: its streams are idle and the gate is shut.
 type cudaContext struct {
 	*cudrv.Context
-	info    Info
-	service cudrv.Stream // for Write, Read and Zero; never runs a kernel that waits
+	info        Info
+	noMulticast error        // why info.Multicast is false
+	service     cudrv.Stream // for Write, Read and Zero; never runs a kernel that waits
 
 	// gate is read-locked to queue work. It is only ever shut with TryLock: a waiting writer
 	// would keep out the very launch that lets a running kernel finish.
@@ -32,6 +34,8 @@ type cudaContext struct {
 	pool    []pooledStream // in order of creation
 	modules map[[sha256.Size]byte]*cudaModule
 	retired []func() error // releases that wait for a quiet moment
+	origins map[*os.File]*cudaOrigin
+	created map[cudrv.Memory]*cudaHandle
 
 	anyRetired atomic.Bool
 	handles    atomic.Int32
@@ -44,17 +48,27 @@ type pooledStream struct {
 	taken  bool
 }
 
-var cudaContexts sync.Map // ordinal → func() (*cudaContext, error)
+var cudaContexts sync.Map // ordinal → *cudaSlot
 
+type cudaSlot struct {
+	mu  sync.Mutex
+	ctx *cudaContext
+}
+
+// cudaContextOf does not remember a failure: its cause, such as a full GPU, may pass.
 func cudaContextOf(ordinal int, driver cudrv.Driver) (*cudaContext, error) {
-	once, _ := cudaContexts.LoadOrStore(ordinal, sync.OnceValues(func() (*cudaContext, error) {
-		return newCUDAContext(ordinal, driver)
-	}))
-	c, err := once.(func() (*cudaContext, error))()
-	if err != nil {
-		cudaContexts.Delete(ordinal) // the cause, such as a full GPU, may pass
+	entry, _ := cudaContexts.LoadOrStore(ordinal, &cudaSlot{})
+	slot := entry.(*cudaSlot)
+	slot.mu.Lock()
+	defer slot.mu.Unlock()
+	if slot.ctx == nil {
+		c, err := newCUDAContext(ordinal, driver)
+		if err != nil {
+			return nil, err
+		}
+		slot.ctx = c
 	}
-	return c, err
+	return slot.ctx, nil
 }
 
 func newCUDAContext(ordinal int, driver cudrv.Driver) (*cudaContext, error) {
@@ -66,7 +80,11 @@ func newCUDAContext(ordinal int, driver cudrv.Driver) (*cudaContext, error) {
 		return nil, fmt.Errorf("%w: %s cannot share memory as goccl needs; use compute capability 7.0 or later on native Linux",
 			errors.ErrUnsupported, gpu.Name)
 	}
-	c := &cudaContext{modules: map[[sha256.Size]byte]*cudaModule{}}
+	c := &cudaContext{
+		modules: map[[sha256.Size]byte]*cudaModule{},
+		origins: map[*os.File]*cudaOrigin{},
+		created: map[cudrv.Memory]*cudaHandle{},
+	}
 	if c.Context, err = gpu.Retain(); err != nil {
 		return nil, err
 	}
@@ -79,6 +97,7 @@ func newCUDAContext(ordinal int, driver cudrv.Driver) (*cudaContext, error) {
 	if c.info.Granularity, err = c.Granularity(); err != nil {
 		return nil, err
 	}
+	c.noMulticast = c.probeMulticast()
 	c.service, err = c.NewStream()
 	return c, err
 }
@@ -114,16 +133,19 @@ func (c *cudaContext) forget(s *cudaStream) {
 	}
 }
 
+func (c *cudaContext) openStreams() []*cudaStream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.streams)
+}
+
 // ifQuiet runs do with the gate shut, if the context is quiet now.
 func (c *cudaContext) ifQuiet(do func() error) (bool, error) {
 	if !c.gate.TryLock() {
 		return false, nil
 	}
 	defer c.gate.Unlock()
-	c.mu.Lock()
-	streams := slices.Clone(c.streams)
-	c.mu.Unlock()
-	for _, s := range streams {
+	for _, s := range c.openStreams() {
 		if idle, err := s.Idle(); !idle && err == nil { // a broken context runs nothing
 			return false, nil
 		}
@@ -152,6 +174,12 @@ func (c *cudaContext) retire(release func() error) error {
 	c.retired = append(c.retired, release)
 	c.anyRetired.Store(true)
 	c.mu.Unlock()
+	return c.tidy()
+}
+
+// tidy frees all that can be freed now.
+func (c *cudaContext) tidy() error {
+	c.abandon(nil)
 	return c.sweep()
 }
 
@@ -161,6 +189,10 @@ func (c *cudaContext) sweep() error {
 		return nil
 	}
 	_, err := c.ifQuiet(func() error {
+		// Another library's capture hides the work queued before it, and a release can wait.
+		if slices.ContainsFunc(c.openStreams(), (*cudaStream).Capturing) {
+			return nil
+		}
 		var errs []error
 		for releases := c.takeRetired(); len(releases) > 0; releases = c.takeRetired() {
 			for _, release := range releases {

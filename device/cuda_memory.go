@@ -1,12 +1,15 @@
 package device
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 func (d *cudaDevice) Alloc(size int) (uintptr, error) {
 	if size < 0 {
 		return 0, fmt.Errorf("cannot allocate %d bytes; the size must not be negative", size)
 	}
-	if err := d.ctx.sweep(); err != nil {
+	if err := d.ctx.tidy(); err != nil {
 		return 0, err
 	}
 	ptr, err := d.ctx.Alloc(max(size, 1))
@@ -19,6 +22,9 @@ func (d *cudaDevice) Alloc(size int) (uintptr, error) {
 func (d *cudaDevice) Free(ptr uintptr) error {
 	allocation := d.disown(ptr)
 	if allocation == nil {
+		if d.usable() != nil {
+			return nil // Close has freed it
+		}
 		return fmt.Errorf("cannot free %#x; pass an address from this device's Alloc, once", ptr)
 	}
 	return allocation.Close()
@@ -38,13 +44,19 @@ func (d *cudaDevice) AllocPinned(size int) (*Pinned, error) {
 	return p, d.own(p, p)
 }
 
-// pieces visits the allocations, or pieces of virtual memory, that together hold a range.
-func (c *cudaContext) pieces(ptr uintptr, size int, visit func(base uintptr, size int) error) error {
-	end := ptr + uintptr(size)
-	if ptr == 0 || size < 0 || end < ptr {
+func cudaCheckBounds(ptr uintptr, size int) error {
+	if ptr == 0 || size < 0 || ptr+uintptr(size) < ptr {
 		return fmt.Errorf("%d bytes at %#x is not a range of memory; check the address and the size", size, ptr)
 	}
-	for at := ptr; at < end; {
+	return nil
+}
+
+// pieces visits the allocations, or pieces of virtual memory, that together hold a range.
+func (c *cudaContext) pieces(ptr uintptr, size int, visit func(base uintptr, size int) error) error {
+	if err := cudaCheckBounds(ptr, size); err != nil {
+		return err
+	}
+	for at := ptr; at < ptr+uintptr(size); {
 		base, length, err := c.Range(at)
 		if err != nil {
 			return fmt.Errorf("%d bytes at %#x: address %#x is not GPU memory (%w); pass device memory, and no more than was allocated",
@@ -59,6 +71,9 @@ func (c *cudaContext) pieces(ptr uintptr, size int, visit func(base uintptr, siz
 }
 
 func (d *cudaDevice) CheckRange(ptr uintptr, size int) error {
+	if err := d.usable(); err != nil {
+		return err
+	}
 	return d.ctx.pieces(ptr, size, func(base uintptr, _ int) error {
 		if err := d.ctx.Usable(base); err != nil {
 			return fmt.Errorf("GPU %d cannot use the memory at %#x (%w); allocate it on that GPU", d.ctx.info.Ordinal, ptr, err)
@@ -71,12 +86,18 @@ func (d *cudaDevice) Write(dst uintptr, src []byte) error {
 	if len(src) == 0 {
 		return nil
 	}
+	if err := cmp.Or(d.usable(), cudaCheckBounds(dst, len(src))); err != nil {
+		return err
+	}
 	return d.ctx.Write(dst, src, d.ctx.service)
 }
 
 func (d *cudaDevice) Read(dst []byte, src uintptr) error {
 	if len(dst) == 0 {
 		return nil
+	}
+	if err := cmp.Or(d.usable(), cudaCheckBounds(src, len(dst))); err != nil {
+		return err
 	}
 	return d.ctx.Read(dst, src, d.ctx.service)
 }

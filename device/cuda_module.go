@@ -35,6 +35,9 @@ func (m *cudaModule) Kernel(name string) (Kernel, error) {
 }
 
 func (d *cudaDevice) Load(ctx context.Context, image *Image) (Module, error) {
+	if err := d.usable(); err != nil {
+		return nil, err
+	}
 	c := d.ctx
 	if image == nil || len(image.Code) == 0 || image.Target.Kind != CUDA {
 		return nil, fmt.Errorf("the image is not for a GPU; build it for this device's target, %s", c.info.Arch)

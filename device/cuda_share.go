@@ -16,10 +16,10 @@ func (d *cudaDevice) checkSegmentSize(size int) error {
 }
 
 func (d *cudaDevice) NewSegment(size int) (*os.File, error) {
-	if err := errors.Join(d.checkSegmentSize(size), d.ctx.sweep()); err != nil {
+	if err := errors.Join(d.usable(), d.checkSegmentSize(size), d.ctx.tidy()); err != nil {
 		return nil, err
 	}
-	file, err := d.ctx.Create(size)
+	file, err := d.ctx.create(d, size)
 	if err != nil {
 		return nil, fmt.Errorf("allocating %d shareable bytes on GPU %d: %w", size, d.ctx.info.Ordinal, err)
 	}
@@ -27,43 +27,32 @@ func (d *cudaDevice) NewSegment(size int) (*os.File, error) {
 }
 
 func (d *cudaDevice) MapSegments(segments []Segment) (*Mapping, error) {
+	return d.Import(&Export{Segments: segments})
+}
+
+func (d *cudaDevice) mapSegments(segments []Segment, offset int) (*Mapping, error) {
+	if len(segments) == 0 {
+		return nil, errors.New("no segments to map; pass at least one")
+	}
 	total := 0
 	for _, s := range segments {
 		if err := d.checkSegmentSize(s.Size); err != nil {
 			return nil, err
 		}
-		total += s.Size
-	}
-	if total == 0 {
-		return nil, errors.New("no segments to map; pass at least one")
-	}
-	base, err := d.ctx.Reserve(total)
-	if err != nil {
-		return nil, err
-	}
-	var sizes []int // of what has been mapped
-	m := &Mapping{Ptr: base}
-	m.release = d.releaser(m, func() error {
-		var errs []error
-		at := base
-		for _, size := range sizes {
-			errs = append(errs, d.ctx.Unmap(at, size))
-			at += uintptr(size)
+		if total += s.Size; total < 0 {
+			return nil, errors.New("the segments' sizes overflow; give the sizes that NewSegment was given")
 		}
-		return errors.Join(append(errs, d.ctx.Unreserve(base, total))...)
-	})
-	at := base
-	for _, s := range segments {
-		if err = d.ctx.Map(at, s.Size, s.File); err != nil {
-			break
-		}
-		sizes = append(sizes, s.Size)
-		at += uintptr(s.Size)
 	}
-	if err == nil {
-		err = d.ctx.Grant(base, total)
+	if offset >= total {
+		return nil, fmt.Errorf("the export's offset, %d, is outside its %d bytes", offset, total)
 	}
+	space, err := d.ctx.reserve(total, d.ctx.info.Granularity)
 	if err != nil {
+		return nil, fmt.Errorf("reserving %d bytes of addresses: %w", total, err)
+	}
+	m := &Mapping{Ptr: space.base + uintptr(offset)}
+	m.release = d.releaser(m, space.release)
+	if err := space.fill(segments); err != nil {
 		return nil, errors.Join(fmt.Errorf("mapping shared memory on GPU %d: %w; every rank must see its peers' GPUs (CUDA_VISIBLE_DEVICES) and have peer access to them",
 			d.ctx.info.Ordinal, err), m.Close())
 	}
@@ -71,8 +60,11 @@ func (d *cudaDevice) MapSegments(segments []Segment) (*Mapping, error) {
 }
 
 func (d *cudaDevice) Export(ptr uintptr, size int) (*Export, error) {
+	if err := d.usable(); err != nil {
+		return nil, err
+	}
 	export := &Export{}
-	err := d.ctx.pieces(ptr, max(size, 1), func(base uintptr, length int) (err error) {
+	err := d.ctx.pieces(ptr, orOne(size), func(base uintptr, length int) (err error) {
 		first := export.IPC == nil && export.Segments == nil
 		if first {
 			export.Offset = int(ptr - base)
@@ -84,7 +76,7 @@ func (d *cudaDevice) Export(ptr uintptr, size int) (*Export, error) {
 			export.IPC, err = d.ctx.IPCHandle(base)
 			return err
 		}
-		file, err := d.ctx.Descriptor(base)
+		file, err := d.ctx.descriptorAt(base)
 		if err != nil {
 			return fmt.Errorf("the memory at %#x cannot be shared (%w); allocate it with cuMemAlloc, or with cuMemCreate and the file-descriptor handle type", ptr, err)
 		}
@@ -102,13 +94,8 @@ func (d *cudaDevice) Import(export *Export) (*Mapping, error) {
 	if export == nil || export.Offset < 0 {
 		return nil, errors.New("not an export; pass what Export returned")
 	}
-	if export.IPC == nil {
-		m, err := d.MapSegments(export.Segments)
-		if err != nil {
-			return nil, err
-		}
-		m.Ptr += uintptr(export.Offset)
-		return m, nil
+	if len(export.IPC) == 0 {
+		return d.mapSegments(export.Segments, export.Offset)
 	}
 	base, err := d.ctx.OpenIPC(export.IPC)
 	if err != nil {
@@ -145,16 +132,25 @@ func (d *cudaDevice) Reach(peer Info) error {
 }
 
 func (d *cudaDevice) Borrow(owner Info, ptr uintptr, size int) error {
-	if err := d.Reach(owner); err != nil || owner.UUID == d.ctx.info.UUID {
+	if err := d.Reach(owner); err != nil {
 		return err
+	}
+	if owner.UUID == d.ctx.info.UUID {
+		return d.CheckRange(ptr, size)
 	}
 	driver, _ := cudrv.Load()
 	lender, err := cudaContextOf(owner.Ordinal, driver)
 	if err != nil {
 		return err
 	}
+	if lender.info.UUID != owner.UUID {
+		return fmt.Errorf("%s is not this process's GPU %d; use Export and Import between processes", owner.UUID, owner.Ordinal)
+	}
 	return lender.pieces(ptr, size, func(base uintptr, length int) error {
-		if lender.Plain(base) {
+		switch {
+		case lender.OnHost(base):
+			return d.CheckRange(base, length)
+		case lender.Plain(base):
 			return d.ctx.EnablePeer(lender.Context)
 		}
 		return d.ctx.Grant(base, length)

@@ -37,6 +37,9 @@ func (d *cudaDevice) NewStream() (Stream, error) {
 }
 
 func (d *cudaDevice) WrapStream(handle uintptr) (Stream, error) {
+	if cudrv.Stream(handle) == cudrv.PerThread {
+		return nil, errors.New("the per-thread default stream changes as goroutines move among threads; pass a stream that you created")
+	}
 	if ours, err := d.ctx.Owns(cudrv.Stream(handle)); err != nil {
 		return nil, fmt.Errorf("%#x is not a CUstream: %w", handle, err)
 	} else if !ours {
@@ -90,7 +93,12 @@ func (s *cudaStream) Copy(dst, src uintptr, size int) error {
 	if size < 0 || size > 0 && (dst == 0 || src == 0) {
 		return fmt.Errorf("cannot copy %d bytes from %#x to %#x; check the addresses and the size", size, src, dst)
 	}
-	return s.queue(func() error { return s.ctx.Copy(s.handle, dst, src, size) })
+	return s.queue(func() error {
+		if size == 0 {
+			return nil // a graph cannot hold an empty copy
+		}
+		return s.ctx.Copy(s.handle, dst, src, size)
+	})
 }
 
 func (s *cudaStream) Store(ptr uintptr, value uint64) error {

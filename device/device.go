@@ -37,6 +37,9 @@ type Info struct {
 	Queues      int  // streams of one process whose kernels can wait for each other; 0: any number
 	MPS         bool // kernels of several processes run at the same time
 	Checking    bool // the host's checking mode
+
+	Multicast            bool // the GPU can join a [Multicast] object
+	MulticastGranularity int  // the unit of such an object's sizes and offsets; a multiple of Granularity, or 0
 }
 
 // Device is one rank's handle on a GPU or on the host. Addresses are those that kernels use.
@@ -67,6 +70,7 @@ type Device interface {
 	Load(ctx context.Context, image *Image) (Module, error)
 
 	Sharer
+	Multicaster
 
 	// Close waits for the streams made from this handle and releases all that was made from it.
 	// Closing twice is harmless.
@@ -78,7 +82,8 @@ type Device interface {
 // Sharer is the part of a [Device] that transports use to share memory within a machine.
 type Sharer interface {
 	// NewSegment returns device memory as a descriptor, which keeps the memory alive as long as
-	// it, a copy or a mapping exists. size is a multiple of Info.Granularity.
+	// it, a copy or a mapping exists. size is a multiple of Info.Granularity. Its owner should map
+	// this very file, not a copy: a GPU may refuse to export, bind or register imported memory.
 	NewSegment(size int) (*os.File, error)
 	// MapSegments maps segments side by side. The caller still owns the descriptors.
 	MapSegments(segments []Segment) (*Mapping, error)

@@ -28,10 +28,17 @@ typedef struct {
   unsigned attribute_count;
 } cu_launch_config;
 
+typedef struct {
+  unsigned devices;
+  size_t size;
+  cu_u64 handle_types, flags;
+} cu_multicast;
+
 #define CUDRV_CONSTANTS(X) \
   X(CUDA_ERROR_INVALID_VALUE, 1) \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2) \
   X(CUDA_ERROR_NOT_INITIALIZED, 3) \
+  X(CUDA_ERROR_STUB_LIBRARY, 34) \
   X(CUDA_ERROR_NO_DEVICE, 100) \
   X(CUDA_ERROR_NOT_FOUND, 500) \
   X(CUDA_ERROR_NOT_READY, 600) \
@@ -46,9 +53,14 @@ typedef struct {
   X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117) \
   X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118) \
   X(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 124) \
+  X(CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132) \
   X(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133) \
+  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
   X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3) \
   X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10) \
+  X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11) \
+  X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12) \
+  X(CU_MEMORYTYPE_HOST, 1) \
   X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0) \
   X(CU_STREAM_NON_BLOCKING, 1) \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
@@ -60,6 +72,7 @@ typedef struct {
   X(CU_MEM_LOCATION_TYPE_DEVICE, 1) \
   X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3) \
   X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1) \
+  X(CU_MULTICAST_GRANULARITY_MINIMUM, 0) \
   X(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1) \
   X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST, 1) \
   X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_MEMOPS, 2) \
@@ -147,6 +160,11 @@ enum { CUDRV_CONSTANTS(CUDRV_ENUMERATOR) };
 
 // Drivers from 12.0 on have all of the above. These came later.
 #define CUDRV_OPTIONAL_FUNCTIONS(X) \
+  X(cuMulticastGetGranularity, size_t *, const cu_multicast *, int) \
+  X(cuMulticastCreate, cu_u64 *, const cu_multicast *) \
+  X(cuMulticastAddDevice, cu_u64, int) \
+  X(cuMulticastBindMem, cu_u64, size_t, cu_u64, size_t, size_t, cu_u64) \
+  X(cuMulticastUnbind, cu_u64, int, size_t, size_t) \
   X(cuFuncGetParamInfo, cu_handle, size_t, size_t *, size_t *)
 
 #endif

@@ -11,16 +11,17 @@
 extern struct cudrv_table { CUDRV_ALL(CUDRV_FIELD) } cudrv;
 
 // These turn a list of types into named parameters, and into the matching arguments.
-#define CUDRV_PICK(a, b, c, d, e, chosen, ...) chosen
+#define CUDRV_PICK(a, b, c, d, e, f, chosen, ...) chosen
 #define CUDRV_P1(A) A a
 #define CUDRV_P2(A, B) A a, B b
 #define CUDRV_P3(A, B, C) A a, B b, C c
 #define CUDRV_P4(A, B, C, D) A a, B b, C c, D d
 #define CUDRV_P5(A, B, C, D, E) A a, B b, C c, D d, E e
+#define CUDRV_P6(A, B, C, D, E, F) A a, B b, C c, D d, E e, F f
 #define CUDRV_PARAMETERS(...) \
-  CUDRV_PICK(__VA_ARGS__, CUDRV_P5, CUDRV_P4, CUDRV_P3, CUDRV_P2, CUDRV_P1)(__VA_ARGS__)
+  CUDRV_PICK(__VA_ARGS__, CUDRV_P6, CUDRV_P5, CUDRV_P4, CUDRV_P3, CUDRV_P2, CUDRV_P1)(__VA_ARGS__)
 #define CUDRV_ARGUMENTS(...) \
-  CUDRV_PICK(__VA_ARGS__, (a, b, c, d, e), (a, b, c, d), (a, b, c), (a, b), (a))
+  CUDRV_PICK(__VA_ARGS__, (a, b, c, d, e, f), (a, b, c, d, e), (a, b, c, d), (a, b, c), (a, b), (a))
 
 // For each function F, in_F(context, ...) calls it in that context, or in none if it is 0.
 #define CUDRV_DECLARE(name, ...) int in_##name(cu_handle context, CUDRV_PARAMETERS(__VA_ARGS__));

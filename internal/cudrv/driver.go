@@ -45,6 +45,9 @@ var Load = sync.OnceValues(func() (Driver, error) {
 	if status == C.K_CUDA_ERROR_NO_DEVICE || status == 0 && count == 0 {
 		return Driver{}, fmt.Errorf("%w: the driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES", ErrNoGPU)
 	}
+	if status == C.K_CUDA_ERROR_STUB_LIBRARY {
+		return Driver{}, fmt.Errorf("%w: libcuda is the toolkit's stub; install NVIDIA's driver, or take the stub off the loader's path", ErrNoGPU)
+	}
 	if err := check("cuInit", status); err != nil {
 		return Driver{}, fmt.Errorf("%w; check that nvidia-smi works", err)
 	}

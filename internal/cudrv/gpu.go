@@ -14,7 +14,7 @@ type GPU struct {
 	Name, UUID, PCI   string
 	Major, Minor, SMs int
 	Descriptors       bool // memory can be exported as descriptors
-	MPS               bool
+	MPS, Multicast    bool
 	Direct            Direct
 
 	device C.int
@@ -45,6 +45,7 @@ func Describe(ordinal int) (GPU, error) {
 	g.Descriptors = g.attribute(C.K_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0
 	g.MPS = g.attribute(C.K_CU_DEVICE_ATTRIBUTE_MPS_ENABLED) != 0
 	g.rdma = g.attribute(C.K_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0
+	g.Multicast = g.attribute(C.K_CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED) != 0
 	g.Direct = g.direct()
 	return g, nil
 }

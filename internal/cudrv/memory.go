@@ -4,6 +4,7 @@ package cudrv
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"unsafe"
@@ -54,17 +55,34 @@ func (c *Context) Range(ptr uintptr) (base uintptr, size int, err error) {
 	var start C.cu_u64
 	var length C.size_t
 	status := C.in_cuMemGetAddressRange_v2(c.handle, &start, &length, C.cu_u64(ptr))
+	if status != 0 && c.OnHost(ptr) { // which that call is not documented to know
+		first, err := c.attributeOf(ptr, C.K_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+		count, errCount := c.attributeOf(ptr, C.K_CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+		return first, int(count), cmp.Or(err, errCount)
+	}
 	return uintptr(start), int(length), check("cuMemGetAddressRange", status)
+}
+
+// attributeOf relies on little-endian order for attributes that are shorter than 8 bytes.
+func (c *Context) attributeOf(ptr uintptr, which C.int) (uintptr, error) {
+	var value C.cu_u64
+	status := C.in_cuPointerGetAttribute(c.handle, unsafe.Pointer(&value), which, C.cu_u64(ptr))
+	return uintptr(value), check("cuPointerGetAttribute", status)
+}
+
+// OnHost reports whether ptr lies in pinned host memory.
+func (c *Context) OnHost(ptr uintptr) bool {
+	kind, err := c.attributeOf(ptr, C.K_CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+	return err == nil && kind == C.K_CU_MEMORYTYPE_HOST
 }
 
 // Usable returns an error unless kernels in this context can use ptr as it is.
 func (c *Context) Usable(ptr uintptr) error {
-	var seen C.cu_u64
-	status := C.in_cuPointerGetAttribute(c.handle, unsafe.Pointer(&seen), C.K_CU_POINTER_ATTRIBUTE_DEVICE_POINTER, C.cu_u64(ptr))
-	if status == 0 && uintptr(seen) != ptr {
-		return fmt.Errorf("kernels see it at %#x", uintptr(seen))
+	seen, err := c.attributeOf(ptr, C.K_CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+	if err == nil && seen != ptr {
+		return fmt.Errorf("kernels see it at %#x", seen)
 	}
-	return check("cuPointerGetAttribute", status)
+	return err
 }
 
 // Write copies src to the device through stream, and waits.

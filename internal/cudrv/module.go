@@ -3,7 +3,10 @@ package cudrv
 // #include "calls.h"
 import "C"
 
-import "unsafe"
+import (
+	"slices"
+	"unsafe"
+)
 
 // Module is a CUmodule.
 type Module uintptr
@@ -17,6 +20,7 @@ type Function struct {
 
 // LoadModule loads a cubin.
 func (c *Context) LoadModule(code []byte) (Module, error) {
+	code = append(slices.Clip(code), 0) // the driver reads what is not a cubin as text
 	var module C.cu_handle
 	status := C.in_cuModuleLoadData(c.handle, &module, unsafe.Pointer(&code[0]))
 	return Module(module), check("cuModuleLoadData", status)

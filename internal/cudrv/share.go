@@ -14,9 +14,8 @@ const asDescriptor = C.K_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 // Plain reports whether ptr lies in a plain allocation, which legacy IPC can share.
 func (c *Context) Plain(ptr uintptr) bool {
-	var capable C.cu_u64
-	const which = C.K_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
-	return C.in_cuPointerGetAttribute(c.handle, unsafe.Pointer(&capable), which, C.cu_u64(ptr)) == 0 && capable != 0
+	capable, err := c.attributeOf(ptr, C.K_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)
+	return err == nil && capable != 0
 }
 
 // IPCHandle returns the legacy handle of the plain allocation that starts at base.
@@ -61,29 +60,48 @@ func (c *Context) Granularity() (int, error) {
 	return int(size), check("cuMemGetAllocationGranularity", status)
 }
 
-// Create returns new physical memory as a descriptor.
-func (c *Context) Create(size int) (*os.File, error) {
+// Memory is a handle on physical memory, or on a multicast object.
+type Memory uint64
+
+// Create returns new physical memory.
+func (c *Context) Create(size int) (Memory, error) {
 	var memory C.cu_u64
-	if err := check("cuMemCreate", C.in_cuMemCreate(c.handle, &memory, C.size_t(size), c.shareable(), 0)); err != nil {
-		return nil, err
-	}
-	return c.trade(memory)
+	status := C.in_cuMemCreate(c.handle, &memory, C.size_t(size), c.shareable(), 0)
+	return Memory(memory), check("cuMemCreate", status)
 }
 
-// Descriptor returns the physical memory that is mapped at ptr.
-func (c *Context) Descriptor(ptr uintptr) (*os.File, error) {
+// MemoryAt returns the handle that was mapped at ptr, with one more reference.
+func (c *Context) MemoryAt(ptr uintptr) (Memory, error) {
 	var memory C.cu_u64
-	if err := check("cuMemRetainAllocationHandle", C.in_cuMemRetainAllocationHandle(c.handle, &memory, C.uintptr_t(ptr))); err != nil {
-		return nil, err
-	}
-	return c.trade(memory)
+	status := C.in_cuMemRetainAllocationHandle(c.handle, &memory, C.uintptr_t(ptr))
+	return Memory(memory), check("cuMemRetainAllocationHandle", status)
 }
 
-// trade gives a handle up for a descriptor.
-func (c *Context) trade(memory C.cu_u64) (*os.File, error) {
-	defer C.in_cuMemRelease(c.handle, memory)
+// Import returns a handle on what is behind a descriptor.
+func (c *Context) Import(file *os.File) (Memory, error) {
+	var memory C.cu_u64
+	var status C.int
+	conn, err := file.SyscallConn()
+	if err == nil {
+		err = conn.Control(func(fd uintptr) {
+			status = C.in_cuMemImportFromShareableHandle(c.handle, &memory, C.uintptr_t(fd), asDescriptor)
+		})
+	}
+	if err != nil {
+		return 0, fmt.Errorf("the descriptor is not open: %w", err)
+	}
+	return Memory(memory), check("cuMemImportFromShareableHandle", status)
+}
+
+// Release undoes Create, MemoryAt, Import or CreateMulticast.
+func (c *Context) Release(memory Memory) error {
+	return check("cuMemRelease", C.in_cuMemRelease(c.handle, C.cu_u64(memory)))
+}
+
+// Export returns a descriptor, which keeps the memory alive by itself.
+func (c *Context) Export(memory Memory) (*os.File, error) {
 	return descriptor("cuMemExportToShareableHandle", func(fd unsafe.Pointer) C.int {
-		return C.in_cuMemExportToShareableHandle(c.handle, fd, memory, asDescriptor, 0)
+		return C.in_cuMemExportToShareableHandle(c.handle, fd, C.cu_u64(memory), asDescriptor, 0)
 	})
 }
 
@@ -100,9 +118,9 @@ func descriptor(call string, open func(fd unsafe.Pointer) C.int) (*os.File, erro
 }
 
 // Reserve returns a range of addresses with nothing behind them.
-func (c *Context) Reserve(size int) (uintptr, error) {
+func (c *Context) Reserve(size, alignment int) (uintptr, error) {
 	var ptr C.cu_u64
-	status := C.in_cuMemAddressReserve(c.handle, &ptr, C.size_t(size), 0, 0, 0)
+	status := C.in_cuMemAddressReserve(c.handle, &ptr, C.size_t(size), C.size_t(alignment), 0, 0)
 	return uintptr(ptr), check("cuMemAddressReserve", status)
 }
 
@@ -111,15 +129,9 @@ func (c *Context) Unreserve(ptr uintptr, size int) error {
 	return check("cuMemAddressFree", C.in_cuMemAddressFree(c.handle, C.cu_u64(ptr), C.size_t(size)))
 }
 
-// Map puts a descriptor's memory behind reserved addresses.
-func (c *Context) Map(ptr uintptr, size int, file *os.File) error {
-	var memory C.cu_u64
-	status := C.in_cuMemImportFromShareableHandle(c.handle, &memory, C.uintptr_t(file.Fd()), asDescriptor)
-	if err := check("cuMemImportFromShareableHandle", status); err != nil {
-		return err
-	}
-	defer C.in_cuMemRelease(c.handle, memory) // the mapping holds its own reference
-	return check("cuMemMap", C.in_cuMemMap(c.handle, C.cu_u64(ptr), C.size_t(size), 0, memory, 0))
+// Map puts all of memory behind reserved addresses.
+func (c *Context) Map(ptr uintptr, size int, memory Memory) error {
+	return check("cuMemMap", C.in_cuMemMap(c.handle, C.cu_u64(ptr), C.size_t(size), 0, C.cu_u64(memory), 0))
 }
 
 // Unmap undoes Map.

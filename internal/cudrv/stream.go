@@ -15,6 +15,9 @@ import (
 // Stream is a CUstream.
 type Stream uintptr
 
+// PerThread is CU_STREAM_PER_THREAD, which names another stream on each thread.
+const PerThread Stream = 2
+
 // Event is a CUevent.
 type Event uintptr
 
@@ -114,7 +117,7 @@ func (c *Context) EndCapture(stream Stream) (Graph, error) {
 func (c *Context) Capturing(stream Stream) (bool, error) {
 	var state C.int
 	status := C.in_cuStreamIsCapturing(c.handle, C.cu_handle(stream), &state)
-	return state != 0, check("cuStreamIsCapturing", status)
+	return status == 0 && state != 0, check("cuStreamIsCapturing", status)
 }
 
 // Replay queues a graph.
