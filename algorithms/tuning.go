@@ -55,6 +55,9 @@ func NewShaper(g *channel.Group, maxThreads int) Shaper {
 	return s
 }
 
+// OnHost reports whether the group is on the host device.
+func (s Shaper) OnHost() bool { return s.hostThreads > 0 }
+
 // Shape fills in what t leaves open. On a GPU it gives each of items a thread, in blocks of
 // perBlock threads until the blocks run out. On the host it uses one block. The number of blocks
 // is the same on every rank.

@@ -6,49 +6,18 @@ using namespace goccl;
 using T = GOCCL_TYPE;
 using Op = GOCCL_OP;
 
-// Vectors that a thread reduces at once, to keep about eight loads in flight.
-#ifdef GOCCL_NODE_RANKS
-constexpr int depth = GOCCL_NODE_RANKS <= 2 ? 4 : GOCCL_NODE_RANKS <= 4 ? 2 : 1;
-#else
-constexpr int depth = 1;
-#endif
-
-// Does store(place, i, load(place, i)) for vector i of every other rank's share of size vectors.
-// On a GPU a thread starts the loads for several ranks before it stores.
-template <class Load, class Store>
-GOCCL_INLINE void otherShares(const Call& call, u32 size, u32 share, Load load, Store store) {
-  constexpr int batch = onHost ? 1 : 8 / depth - 1;
-  const auto exists = [&](int step, u32 i) { return step < call.ranks() && i < share && call.after(step) * share + i < size; };
-  for (int first = 1; first < call.ranks(); first += batch) {
-    constexpr int deep = onHost ? 1 : depth;
-    for (u32 start = threadIdx.x; start < share; start += deep * blockDim.x) {
-      Vector v[batch * deep];
-      const auto each = [&](auto f) {
-        GOCCL_UNROLL
-        for (int j = 0; j < batch * deep; ++j) {
-          const int step = first + j % batch;
-          const u32 i = start + j / batch * blockDim.x;
-          if (exists(step, i)) f(call.after(step), i, v[j]);
-        }
-      };
-      each([&](int p, u32 i, Vector& v) { v = load(p, i); });
-      each([&](int p, u32 i, Vector& v) { store(p, i, v); });
-    }
-  }
-}
-
 // For symmetric buffers, aligned to a vector: ranks use each other's buffers directly. The split
 // covers the whole vectors.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
 direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Window src, u32 readOnly) {
   Call::run(handle, 0, [&](Call& call) {
     const int me = call.place(), ranks = call.ranks();
-    if (!call.barrier()) return false;  // every rank's src is ready, and its dst may be written
+    if (!call.enter()) return false;  // every rank's src is ready, and its dst may be written
 
     for (u32 round = 0; round < split.rounds; ++round) {
       const Span<u64> mine = split.round(round).piece<u32>(me, split.perShare);
       const Window in{src.first + mine.start * vectorBytes, src.stride}, out{dst.first + mine.start * vectorBytes, dst.stride};
-      transfer<depth>(
+      transfer<shareDepth>(
           u32(mine.size), thisBlock(),
           [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return loadVector(in.at(p), i); }).result(ranks); },
           [&](u32 i, const Vector& v) {
@@ -83,20 +52,21 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
 
 // For any other memory: shares pass through scratch. Each of the two barriers of a round also
 // shows that peers are done with the area that the next step writes, so one copy of each is enough.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(512, 1)
 staged(const __grid_constant__ CallHandle handle, Split split, T* dst, T* src, Window terms, Window results, u32 readOnly) {
-  const Array<T> in{src, split.count}, out{dst, split.count};
   const u32 share = split.perShare, slots = blockIdx.x * split.perRound;
   Call::run(handle, 0, [&](Call& call) {
     const int me = call.place(), ranks = call.ranks();
     for (u32 round = 0; round < split.rounds; ++round) {
-      const Span<u64> span = split.round(round), mine = span.piece<u32>(me, share);
+      const Span<u64> span = split.round(round);
+      const Span<u32> mine = Span<u32>{0, u32(span.size)}.piece<u32>(me, share);
+      const Array<T> in = Array<T>{src, split.count}.from(span.start), out = Array<T>{dst, split.count}.from(span.start);
       otherShares(
-          call, span.size, share, [&](int p, u32 i) { return in.load(span.start + (p * share + i)); },
+          call, span.size, share, [&](int p, u32 i) { return in.load(p * share + i); },
           [&](int p, u32 i, const Vector& v) { storeVector(terms.at(p), slots + me * share + i, v); });
       if (!call.barrier()) return false;  // the terms have arrived
 
-      transfer<depth>(
+      transfer<shareDepth>(
           u32(mine.size), thisBlock(),
           [&](u32 i) {
             const Vector own = in.load(mine.start + i);
@@ -115,7 +85,7 @@ staged(const __grid_constant__ CallHandle handle, Split split, T* dst, T* src, W
 
       otherShares(
           call, span.size, share, [&](int p, u32 i) { return loadVector(results.at(readOnly ? p : me), slots + p * share + i); },
-          [&](int p, u32 i, const Vector& v) { out.store(span.start + (p * share + i), v); });
+          [&](int p, u32 i, const Vector& v) { out.store(p * share + i, v); });
     }
     return true;
   });

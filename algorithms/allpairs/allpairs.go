@@ -15,6 +15,8 @@ import (
 const (
 	name       = "allpairs"
 	maxThreads = 1024
+	// The staged kernel needs more registers.
+	maxStagedThreads = 512
 )
 
 //go:embed allpairs.cu
@@ -90,7 +92,7 @@ func (p *plan) Launch(call *algorithms.Call) error {
 		call.Dst.Window().PackArg(args)
 		call.Src.Window().PackArg(args)
 	} else {
-		kernel = p.staged
+		kernel, shape.Threads = p.staged, min(shape.Threads, maxStagedThreads)
 		capacity := min(stagingBytes/shape.Blocks, p.roundBytes) / vectorBytes
 		algorithms.NewSplit(call.Count, call.Vectors(), shape.Blocks, ranks, capacity).PackArg(args)
 		args.Ptr(call.Dst.Ptr)

@@ -3,8 +3,9 @@
 
 using namespace goccl;
 using T = GOCCL_TYPE;
+using Sums = Accumulator<T, GOCCL_OP>;
 
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 oneshot(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, Split split, T* dst, T* src) {
   const Array<T> in{src, split.count}, out{dst, split.count};
   Mailbox::run(handle, box, split.rounds, [&](Call& call, const Mailbox& mail, u32 round) {
@@ -13,18 +14,33 @@ oneshot(const __grid_constant__ CallHandle handle, const __grid_constant__ Mailb
 
     transfer<2>(
         size, thisBlock(), [&](u32 i) { return in.load(span.start + i); },
-        [&](u32 i, const Vector& v) {
-          for (int step = 1; step < call.ranks(); ++step) {
-            mail.send(call.after(step), slots + call.place() * split.perRound + i, v);
-          }
-        });
+        [&](u32 i, const Vector& v) { mail.sendAll(slots + call.place() * split.perRound + i, v); });
 
     // In place, a thread overwrites only what it has itself sent.
     for (u32 i = threadIdx.x; i < size; i += blockDim.x) {
-      Accumulator<T, GOCCL_OP> sum;
+      Sums sum;
       if (!mail.reduce(slots + i, split.perRound, in.load(span.start + i), sum)) return false;
       out.store(span.start + i, sum.result(call.ranks()));
     }
+    return true;
+  });
+}
+
+// The same for one round with at most one vector a thread. At such sizes the time goes on
+// instructions, so there are no loops, and the load is in flight while the call starts.
+extern "C" __global__ void __launch_bounds__(512, 1)
+single(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, Split split, T* dst, T* src) {
+  const u32 i = blockIdx.x * u32(split.perBlock) + threadIdx.x, vectors = split.vectors;
+  const bool mine = threadIdx.x < u32(split.perBlock) && i < vectors;
+  Vector own;
+  if (mine) own = Array<T>{src, split.count}.load(i);
+  Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
+    if (!mine) return true;
+    const u32 stride = gridDim.x * split.perRound;
+    mail.sendAll(call.place() * stride + i, own);
+    Sums sum;
+    if (!mail.reduce(i, stride, own, sum)) return false;
+    Array<T>{dst, split.count}.store(i, sum.result(call.ranks()));
     return true;
   });
 }

@@ -31,7 +31,7 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error { return algorithms.OneNode(g, name) }
 
 func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: []string{name}}
+	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: []string{name, "single"}}
 }
 
 func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
@@ -44,13 +44,13 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 		return nil, err
 	}
 	mailbox, err := g.Mailbox(ctx)
-	return &plan{kernels[0], mailbox, algorithms.NewShaper(g, maxThreads)}, err
+	return &plan{kernels[0], kernels[1], mailbox, algorithms.NewShaper(g, maxThreads)}, err
 }
 
 type plan struct {
-	kernel  device.Kernel
-	mailbox channel.Mailbox
-	shaper  algorithms.Shaper
+	general, single device.Kernel
+	mailbox         channel.Mailbox
+	shaper          algorithms.Shaper
 }
 
 func (p *plan) Launch(call *algorithms.Call) error {
@@ -59,8 +59,13 @@ func (p *plan) Launch(call *algorithms.Call) error {
 	args := call.Args()
 	p.mailbox.PackArg(args)
 	// A block receives its whole round from every rank.
-	algorithms.NewSplit(call.Count, vectors, shape.Blocks, 1, p.mailbox.Slots()/shape.Blocks/ranks).PackArg(args)
+	split := algorithms.NewSplit(call.Count, vectors, shape.Blocks, 1, p.mailbox.Slots()/shape.Blocks/ranks)
+	split.PackArg(args)
 	args.Ptr(call.Dst.Ptr)
 	args.Ptr(call.Src.Ptr)
-	return call.Launch(p.kernel, shape)
+	// The kernels use different slots, and ranks' host devices may differ in threads.
+	if split.Rounds == 1 && split.PerBlock <= shape.Threads && !p.shaper.OnHost() {
+		return call.Launch(p.single, shape)
+	}
+	return call.Launch(p.general, shape)
 }

@@ -55,7 +55,7 @@ type plan struct {
 
 func (p *plan) Launch(call *algorithms.Call) error {
 	vectors, ranks := call.Vectors(), call.Group.NodeRanks()
-	shape := p.shaper.Shape(call.Tuning, vectors, 128)
+	shape := p.shaper.Shape(call.Tuning, (vectors+ranks-1)/ranks, 64)
 	args := call.Args()
 	p.mailbox.PackArg(args)
 	// A block receives a round of terms, and then a round of results.

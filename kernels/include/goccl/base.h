@@ -15,6 +15,9 @@
 #define GOCCL_NO_UNROLL _Pragma("unroll 1")
 #endif
 
+// Keeps rare code out of the straight path.
+#define GOCCL_RARELY(condition) __builtin_expect(!!(condition), 0)
+
 namespace goccl {
 
 using u8 = unsigned char;
@@ -37,7 +40,7 @@ GOCCL_INLINE T lesser(T a, T b) {
 }
 
 template <class To, class From>
-GOCCL_INLINE To bitCast(const From& from) {
+GOCCL_INLINE To bitCast(From from) {  // by value: from a reference, memcpy would read single bytes
   static_assert(sizeof(To) == sizeof(From), "bitCast needs types of one size");
   To to;
 #ifdef GOCCL_HOST

@@ -71,21 +71,11 @@ class Call {
   // Meets the block of the same number on every rank of the node. What those blocks did before is
   // visible afterwards. Every thread of the block calls it and gets the same result, which is
   // false if any of them passes false, or after a timeout or an abort.
-  [[nodiscard]] GOCCL_INLINE bool barrier(bool ok = true) {
-    if (!__syncthreads_and(ok)) return false;
-    const u32 row = helloRows + (blockIdx.x * 2 + parity_) * 2 + steps_ % 2;
-    const u64 value = token_ + ++steps_;
-    // Release and acquire: they order all of both blocks' accesses, through the __syncthreads.
-    eachPeer([&](int p) { jitter(), storeRelease(flag(p, row, place()), value); });
-    eachPeer([&](int p) {
-      ok = ok && watch()->until(nodePeer(p), [&] { return loadAcquire(flag(place(), row, p)) == value; });
-    });
-    if (__syncthreads_and(ok)) return true;
-    // This rank's buffers are about to be given back. A slow peer that reads them after that
-    // must not then find our signal and report success.
-    eachPeer([&](int p) { storeRelaxed(flag(p, row, place()), ~value); });
-    return false;
-  }
+  [[nodiscard]] GOCCL_INLINE bool barrier(bool ok = true) { return __syncthreads_and(ok) && meet<true>(); }
+
+  // A cheaper barrier for the very start of a call, before the block has touched any memory. It
+  // makes the peers' earlier kernels and copies visible.
+  [[nodiscard]] GOCCL_INLINE bool enter() { return meet<true>(); }
 
   // Lets a call with no barrier check agreement while its data travels. Call it first of all.
   GOCCL_INLINE void greet() {
@@ -113,35 +103,55 @@ class Call {
     for (int i = blockDim.x - threadIdx.x; i < ranks(); i += blockDim.x) f(after(i));
   }
 
+  template <bool Release>
+  GOCCL_INLINE bool meet() {
+    const u32 row = helloRows + (blockIdx.x * 2 + parity_) * 2 + steps_ % 2;
+    const u64 value = token_ + ++steps_;
+    // Release and acquire: they order all of both blocks' accesses, through the __syncthreads.
+    eachPeer([&](int p) { jitter(), Release ? storeRelease(flag(p, row, place()), value) : storeRelaxed(flag(p, row, place()), value); });
+    bool ok = true;
+    eachPeer([&](int p) {
+      const u64* arrival = flag(place(), row, p);
+      ok = ok && watch()->until(nodePeer(p), [&] { return loadAcquire(arrival) == value; });
+    });
+    if (!GOCCL_RARELY(!__syncthreads_and(ok))) return true;
+    // This rank's buffers are about to be given back. A slow peer that reads them after that
+    // must not then find our signal and report success.
+    eachPeer([&](int p) { storeRelaxed(flag(p, row, place()), ~value); });
+    return false;
+  }
+
   GOCCL_INLINE bool start(u32 epochs) {
-    struct Start {
+    struct alignas(16) Start {
       u64 number;
-      u32 epoch;
-      bool wrapped, ok;
+      u32 epoch;  // the last one used
+      u32 refused;
     };
     __shared__ Start shared;
-    if (threadIdx.x == blockDim.x - 1) {
-      Counters* c = counters();
+    const bool starter = threadIdx.x == blockDim.x - 1;
+    Counters* c = counters();
+    if (starter) {
       const u64 number = fetchAddRelaxed(&c->started, detail::arrivalShare()) >> detail::arrivalBits;
       const u64 finished = loadRelaxed(&c->finished) >> detail::arrivalBits;
-      const u64 even = loadRelaxed(&c->epoch[0]), odd = loadRelaxed(&c->epoch[1]);
+      const u32 even = loadRelaxed(&c->epoch[0]), odd = loadRelaxed(&c->epoch[1]);
       const bool failed = loadRelaxed(&watch()->failed);
-      u64 epoch = number % 2 ? odd : even;
-      const bool wrapped = (epoch + epochs) >> 32;
-      if (wrapped) epoch = 0;
-      shared = {number, u32(epoch + 1), wrapped, !failed && finished == number};
-      if (!failed && blockIdx.x == 0) {
-        storeRelaxed(&c->epoch[(number + 1) % 2], epoch + epochs);
-        record(number);
-      }
-      if (!failed && finished != number) watch()->fail(Failure::overlap);
+      shared = {number, number % 2 ? odd : even, failed || finished != number};
     }
     __syncthreads();
-    token_ = handle_.digest + shared.number * tokenStep;
-    parity_ = shared.number % 2;
-    epoch_ = shared.epoch;
-    wrapped_ = shared.wrapped;
-    return shared.ok;
+    const Start found = shared;
+    if (GOCCL_RARELY(found.refused)) {
+      if (starter) watch()->fail(Failure::overlap);  // unless there was a failure before
+      return false;
+    }
+    token_ = handle_.digest + found.number * tokenStep;
+    parity_ = found.number % 2;
+    wrapped_ = found.epoch + epochs < epochs;
+    epoch_ = wrapped_ ? 1 : found.epoch + 1;
+    if (starter && blockIdx.x == 0) {
+      storeRelaxed(&c->epoch[parity_ ^ 1], u32(epoch_ - 1 + epochs));
+      record(found.number);
+    }
+    return true;
   }
 
   // The token at the end lets Go tell a whole label from a torn one.

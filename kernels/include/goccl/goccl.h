@@ -9,6 +9,7 @@
 #include <goccl/packet.h>
 #include <goccl/reduce.h>
 #include <goccl/semaphore.h>
+#include <goccl/shares.h>
 #include <goccl/split.h>
 #include <goccl/vector.h>
 #include <goccl/window.h>

@@ -23,10 +23,10 @@ class Mailbox {
   static GOCCL_INLINE void run(const CallHandle& handle, const MailboxHandle& box, u32 rounds, Body body) {
     Call::run(handle, rounds, [&](Call& call) {
       call.greet();
-      if (call.wrapped() && !wipe(call, box)) return false;
+      if (GOCCL_RARELY(call.wrapped()) && !wipe(call, box)) return false;
       for (u32 round = 0;;) {
         const bool ok = body(call, Mailbox(call, box, call.epoch() + round), round);
-        if (++round == rounds) return ok;
+        if (!GOCCL_RARELY(++round != rounds)) return ok;
         // Keeps the round after next, even in another call, off packets that are still unread.
         if (!call.barrier(ok)) return false;
       }
@@ -38,6 +38,11 @@ class Mailbox {
     jitter();
     carrier(place, slot, 0)->write(halves.half[0], flag_);
     carrier(place, slot, 1)->write(halves.half[1], flag_);
+  }
+
+  // Sends to the same slot on every other rank.
+  GOCCL_INLINE void sendAll(u32 slot, const Vector& v) const {
+    for (int step = 1; step < call_.ranks(); ++step) send(call_.after(step), slot, v);
   }
 
   // Reports whether the slot has arrived. If it has, v is its vector.
@@ -54,30 +59,47 @@ class Mailbox {
     return call_.watch()->until(nodePeer(place), [&] { return poll(slot, v); });
   }
 
-  // Combines, in order of place, this rank's vector and those in slot + place * stride.
-  template <class T, class Op>
-  [[nodiscard]] GOCCL_INLINE bool reduce(u32 slot, u32 stride, const Vector& own, Accumulator<T, Op>& sum) const {
-    constexpr int batch = onHost ? 1 : 8;  // polled together: one trip to memory serves them all
-    for (int first = 0; first < call_.ranks(); first += batch) {
+  // Receives slot + place * stride from each other rank for which sends(place) holds. In order of
+  // place it calls take(j, place, vector), where j numbers the other ranks from 0.
+  template <class Sends, class Take>
+  [[nodiscard]] GOCCL_INLINE bool receiveAll(u32 slot, u32 stride, Sends sends, Take take) const {
+    constexpr int batch = onHost ? 1 : 7;  // polled together: one trip to memory serves them all
+    for (int first = 0; first < call_.ranks() - 1; first += batch) {
       Vector v[batch];
+      const auto each = [&](auto f) {
+        GOCCL_UNROLL
+        for (int j = first; j < first + batch; ++j) {
+          if (j < call_.ranks() - 1) f(j, j + (j >= call_.place()), v[j - first]);
+        }
+      };
       const bool ok = call_.watch()->untilAll([&] {
         int missing = nobody;
-        GOCCL_UNROLL
-        for (int j = 0; j < batch; ++j) {
-          const int p = first + j;
-          if (p < call_.ranks() && !poll(slot + p * stride, v[j]) && p != call_.place()) missing = nodePeer(p);
-        }
+        // Polling the first slot for a rank that sends nothing spares a branch between the loads.
+        each([&](int, int p, Vector& v) {
+          if (!poll(sends(p) ? slot + p * stride : slot, v) & sends(p)) missing = nodePeer(p);
+        });
         return missing;
       });
       if (!ok) return false;
-      GOCCL_UNROLL
-      for (int j = 0; j < batch; ++j) {
-        const int p = first + j;
-        if (p == call_.place()) v[j] = own;
-        if (p < call_.ranks()) sum.take(p, v[j]);
-      }
+      each([&](int j, int p, const Vector& v) {
+        if (sends(p)) take(j, p, v);
+      });
     }
     return true;
+  }
+
+  // Combines, in order of place, this rank's vector and those in slot + place * stride.
+  template <class T, class Op>
+  [[nodiscard]] GOCCL_INLINE bool reduce(u32 slot, u32 stride, const Vector& own, Accumulator<T, Op>& sum) const {
+    const int me = call_.place();
+    const bool ok = receiveAll(
+        slot, stride, [](int) { return true; },
+        [&](int j, int, const Vector& v) {
+          if (j == me) sum.take(j, own);
+          j == 0 && me != 0 ? sum.set(v) : sum.add(v);
+        });
+    if (ok && me == call_.ranks() - 1) sum.take(call_.ranks() - 1, own);
+    return ok;
   }
 
  private:
@@ -100,10 +122,8 @@ class Mailbox {
       return arrived;
     }
   };
-  static constexpr u32 run_ = 1;
 #else
   using Carrier = Packet16;
-  static constexpr u32 run_ = 32;  // a warp's first halves lie together, then its second halves
 #endif
 
   struct Halves {
@@ -111,10 +131,11 @@ class Mailbox {
   };
 
   GOCCL_INLINE Mailbox(const Call& call, const MailboxHandle& box, u32 flag)
-      : call_(call), half_{box.scratch.first + flag % 2 * box.slots * sizeof(Carrier[2]), box.scratch.stride}, flag_(flag) {}
+      : call_(call), half_{box.scratch.first + flag % 2 * box.slots * sizeof(Carrier[2]), box.scratch.stride}, slots_(box.slots), flag_(flag) {}
 
   GOCCL_INLINE Carrier* carrier(int place, u32 slot, u32 half) const {
-    return half_.at<Carrier>(place) + (2 * slot - slot % run_) + half * run_;
+    // On a GPU the first halves lie together, so that a warp's accesses are contiguous.
+    return half_.at<Carrier>(place) + (onHost ? 2 * slot + half : half * slots_ + slot);
   }
 
   // Flags are about to repeat, so old packets must go before any rank sends new ones.
@@ -126,7 +147,7 @@ class Mailbox {
 
   const Call& call_;
   Window half_;
-  u32 flag_;
+  u32 slots_, flag_;
 };
 
 }  // namespace goccl

@@ -43,22 +43,33 @@ GOCCL_INLINE void storeVector(void* base, u64 i, const Vector& v) {
 // padded with zeros when loaded, and nothing beyond the array is touched.
 template <class T>
 struct Array {
-  T* data;
-  u64 count;
+  GOCCL_INLINE Array(T* data, u64 count) : data(data), count(count), whole_(vectorAligned(data) ? count / lanes : 0) {}
 
-  GOCCL_INLINE Vector load(u64 i) const {
-    return whole(i) ? loadVector(data, i) : loadLanes(data + i * lanes, used(i));
+  T* const data;
+  const u64 count;
+
+  // The part that begins at vector i, which may be just past the end.
+  GOCCL_INLINE Array from(u64 i) const { return {data + i * lanes, count - lesser(count, i * lanes)}; }
+
+  template <class Index>
+  GOCCL_INLINE Vector load(Index i) const {
+    if (GOCCL_RARELY(!whole(i))) return loadLanes(data + u64(i) * lanes, used(i));
+    return loadVector(data, i);
   }
 
-  GOCCL_INLINE void store(u64 i, const Vector& v) const {
-    if (whole(i)) return storeVector(data, i, v);
-    storeLanes(data + i * lanes, used(i), v);
+  template <class Index>
+  GOCCL_INLINE void store(Index i, const Vector& v) const {
+    if (GOCCL_RARELY(!whole(i))) return storeLanes(data + u64(i) * lanes, used(i), v);
+    storeVector(data, i, v);
   }
 
  private:
   static constexpr int lanes = Lanes<T>::count;
+  const u64 whole_;  // vectors that take one access each
 
-  GOCCL_INLINE bool whole(u64 i) const { return i < (vectorAligned(data) ? count / lanes : 0); }
+  GOCCL_INLINE bool whole(u32 i) const { return i < u32(lesser<u64>(whole_, ~0u)); }
+  template <class Index>
+  GOCCL_INLINE bool whole(Index i) const { return u64(i) < whole_; }
   GOCCL_INLINE int used(u64 i) const { return int(lesser<u64>(lanes, count - i * lanes)); }
 
   static __device__ __noinline__ Vector loadLanes(const T* from, int n) {

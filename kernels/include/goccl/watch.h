@@ -53,11 +53,12 @@ struct Watch {
   [[nodiscard]] GOCCL_INLINE bool untilAll(Missing missing) {
     jitter();
     u64 since = 0;
+    GOCCL_NO_UNROLL
     for (u32 spins = 1;; ++spins) {
       const int peer = missing();
       if (peer == nobody) break;
       relax(spins);
-      if (spins % spinsPerLook == 0 && (since = look(peer, since)) == 0) return false;
+      if (GOCCL_RARELY(spins % spinsPerLook == 0) && (since = look(peer, since)) == 0) return false;
     }
     jitter();
     return true;
@@ -91,6 +92,7 @@ struct Watch {
   }
 
   GOCCL_INLINE void publish(int peer) {
+    GOCCL_NO_UNROLL
     for (int i = 0; i < labelWords; ++i) storeRelaxed(&status->label[i], loadRelaxed(&label[i]));
     // Release: Go must find the label once it sees the mark.
     storeRelease(status->waiting() + peer, 1);
