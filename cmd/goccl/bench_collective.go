@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goccl/goccl/internal/bench"
+)
+
+// collectiveFlags are nccl-tests' flags, and a few of our own.
+type collectiveFlags struct {
+	benchFlags
+	sweep     sizeFlags
+	options   bench.Options
+	replays   int
+	registers []int
+}
+
+func newCollective(c *bench.Collective) *cobra.Command {
+	f := &collectiveFlags{options: bench.Options{Collective: c}}
+	cmd := &cobra.Command{
+		Use:     c.Name,
+		Short:   c.Summary,
+		Example: "  goccl bench " + c.Name + " -g 8 -b 8 -e 128M -f 2",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.settle(cmd); err != nil {
+				return err
+			}
+			return f.measure(cmd, func(ctx context.Context, job bench.Job, out *bench.Recorder) error {
+				return bench.Run(ctx, job, f.options, out)
+			})
+		},
+	}
+	f.addTo(cmd)
+	return cmd
+}
+
+func (f *collectiveFlags) addTo(cmd *cobra.Command) {
+	flags, o := cmd.Flags(), &f.options
+	names := func(value *[]string, name, short, usual string, all []string) {
+		flags.StringSliceVarP(value, name, short, []string{usual}, "a `list` of "+strings.Join(all, ", ")+"; or all")
+		complete(cmd, name, append(all, "all")...)
+	}
+	f.sweep.addTo(cmd, "8", "128", "2K", "32K", "256K", "2M", "8M")
+	flags.IntVarP(&o.Iters, "iters", "n", 20, "calls in one timed sample")
+	flags.IntVarP(&o.Warmup, "warmup_iters", "w", 1, "untimed calls before the samples")
+	flags.IntVar(&o.Samples, "samples", 3, "take the median of this many samples of eager calls")
+	flags.IntVarP(&f.replays, "cudagraph", "G", 0, "capture the calls in a graph, and take the median of this many replays")
+	flags.IntVarP(&o.Checks, "check", "c", 1, "checked calls for each result")
+	names(&o.Types, "datatype", "d", "float", bench.TypeNames())
+	names(&o.Ops, "op", "o", "sum", bench.OpNames())
+	flags.IntVarP(&o.Root, "root", "r", 0, "the root, for collectives that have one")
+	flags.IntSliceVarP(&f.registers, "local_register", "R", []int{0}, "a `list` of 0 (ordinary memory) and 2 (symmetric buffers)")
+	names(&o.Algorithms, "algo", "", bench.Auto, o.Collective.AlgorithmNames())
+	flags.IntVar(&o.Tuning.Blocks, "blocks", 0, "blocks in a launch (default: the algorithm's choice)")
+	flags.IntVar(&o.Tuning.Threads, "threads", 0, "threads in a block")
+	flags.BoolVar(&o.Tuning.ReadOnly, "read-only", false, "allpairs: peers fetch the results")
+	flags.IntVar(&o.Tuning.Depth, "depth", 0, "hier: rounds in flight")
+	flags.IntVar(&o.Tuning.Width, "width", 0, "nvls: elements in one instruction")
+	f.benchFlags.addTo(cmd, 4)
+}
+
+// settle completes the options from the flags that do not map onto them directly.
+func (f *collectiveFlags) settle(cmd *cobra.Command) (err error) {
+	o := &f.options
+	if f.replays != 0 {
+		o.Graph, o.Samples = true, f.replays
+	}
+	for _, register := range f.registers {
+		switch register {
+		case 0, 1: // 1 is registered ordinary memory, which goccl does not tell apart
+			o.Memories = append(o.Memories, bench.Ordinary)
+		case 2:
+			o.Memories = append(o.Memories, bench.Symmetric)
+		default:
+			return fmt.Errorf("-R is %d; use 0 for ordinary memory or 2 for symmetric buffers", register)
+		}
+	}
+	o.Sizes, err = f.sweep.sizes(cmd)
+	return err
+}

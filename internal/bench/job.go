@@ -1,0 +1,95 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/bootstrap"
+)
+
+const maxLocalRanks = 4096
+
+// Job says which ranks this process runs.
+type Job struct {
+	Config goccl.Config // Rank is the first of them, and Size that of the whole job
+	Local  int          // how many
+}
+
+// FindJob makes this process part of its launcher's job, or else a whole job. local is the number
+// of ranks in each process; 0 means one under a launcher, and otherwise alone.
+func FindJob(cfg goccl.Config, local, alone int) (Job, error) {
+	if local < 0 || local > maxLocalRanks {
+		return Job{}, fmt.Errorf("a process cannot run %d ranks; set -g from 1 to %d", local, maxLocalRanks)
+	}
+	found, err := goccl.ConfigFromEnv()
+	if errors.Is(err, bootstrap.ErrNoLauncher) {
+		cfg.Size = cmp.Or(local, alone)
+		return Job{cfg, cfg.Size}, nil
+	}
+	local = max(local, 1)
+	cfg.Rank, cfg.Size, cfg.ID, cfg.Addr = found.Rank*local, found.Size*local, found.ID, found.Addr
+	return Job{cfg, local}, err
+}
+
+// Leads reports whether this process has rank 0, which does the printing.
+func (j Job) Leads() bool { return j.Config.Rank == 0 }
+
+// Run calls do for each of this process's ranks. An error, or the end of ctx, aborts the job.
+func (j Job) Run(ctx context.Context, do func(*goccl.Comm) error) error {
+	if j.Local == j.Config.Size {
+		return goccl.Run(ctx, j.Config, do)
+	}
+	errs := make([]error, j.Local)
+	var ranks sync.WaitGroup
+	for i := range j.Local {
+		cfg := j.Config
+		cfg.Rank += i
+		ranks.Go(func() { errs[i] = runRank(ctx, cfg, do) })
+	}
+	ranks.Wait()
+	return cmp.Or(errs...)
+}
+
+func runRank(ctx context.Context, cfg goccl.Config, do func(*goccl.Comm) error) error {
+	c, err := goccl.Init(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { c.Abort(context.Cause(ctx)) })()
+	if err = do(c); err != nil {
+		c.Abort(err)
+	}
+	return cmp.Or(err, c.Close())
+}
+
+// gather returns every rank's value.
+func gather[T any](ctx context.Context, c *goccl.Comm, mine T) ([]T, error) {
+	message, err := json.Marshal(mine)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := c.Group().Session().AllGather(ctx, message)
+	if err != nil {
+		return nil, err
+	}
+	all := make([]T, len(parts))
+	for rank, part := range parts {
+		if err := json.Unmarshal(part, &all[rank]); err != nil {
+			return nil, fmt.Errorf("rank %d is at another step of the benchmark; give every rank the same flags: %w", rank, err)
+		}
+	}
+	return all, nil
+}
+
+// barrier returns once every rank has finished its queued work.
+func barrier(ctx context.Context, c *goccl.Comm) error {
+	if err := c.Sync(ctx); err != nil {
+		return err
+	}
+	return c.Group().Session().Barrier(ctx)
+}

@@ -1,0 +1,80 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
+)
+
+// Auto stands for the automatic choice of algorithm.
+const Auto = "auto"
+
+// element is a type under nccl-tests' name.
+type element struct {
+	name  string
+	typ   algorithms.Type
+	exact int // every whole number up to this is held exactly
+	alloc func(context.Context, *goccl.Comm, Memory, int) (buffers, error)
+}
+
+func elementOf[T goccl.Element](name string, exact int) element {
+	return element{name, goccl.TypeOf[T](), exact, newBuffers[T]}
+}
+
+var elements = []element{
+	elementOf[int8]("int8", 127),
+	elementOf[uint8]("uint8", 127),
+	elementOf[int32]("int32", 1<<24),
+	elementOf[uint32]("uint32", 1<<24),
+	elementOf[int64]("int64", 1<<24),
+	elementOf[uint64]("uint64", 1<<24),
+	elementOf[goccl.Float16]("half", 2048),
+	elementOf[float32]("float", 1<<24),
+	elementOf[float64]("double", 1<<24),
+	elementOf[goccl.BFloat16]("bfloat16", 256),
+}
+
+var ops = []goccl.Op{goccl.Sum, goccl.Prod, goccl.Max, goccl.Min, goccl.Avg}
+
+func opName(op goccl.Op) string { return strings.ToLower(op.String()) }
+
+func namesOf[T any](list []T, name func(T) string) []string {
+	names := make([]string, len(list))
+	for i, item := range list {
+		names[i] = name(item)
+	}
+	return names
+}
+
+// TypeNames lists the element types.
+func TypeNames() []string { return namesOf(elements, func(e element) string { return e.name }) }
+
+// OpNames lists the ops.
+func OpNames() []string { return namesOf(ops, opName) }
+
+// AlgorithmNames lists the automatic choice and the collective's algorithms.
+func (c *Collective) AlgorithmNames() []string {
+	return append([]string{Auto}, namesOf(algorithms.All(c.ID), algorithms.Algorithm.Name)...)
+}
+
+// choose returns the items whose names are asked for. "all" asks for every one.
+func choose[T any](what string, items []T, names, asked []string) ([]T, error) {
+	if len(asked) == 0 {
+		asked = []string{""}
+	}
+	var chosen []T
+	for _, name := range asked {
+		if i := slices.Index(names, name); i >= 0 {
+			chosen = append(chosen, items[i])
+		} else if name == "all" {
+			chosen = append(chosen, items...)
+		} else {
+			return nil, fmt.Errorf("unknown %s %q; use %s or all", what, name, strings.Join(names, ", "))
+		}
+	}
+	return chosen, nil
+}

@@ -1,0 +1,147 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/goccl/goccl"
+)
+
+// Run benchmarks a collective. Rank 0 gives its results to out as they come. A wrong result is
+// an error on every rank, once all has been measured.
+func Run(ctx context.Context, job Job, o Options, out *Recorder) error {
+	p, err := o.plan(job.Config.Size)
+	if err != nil {
+		return err
+	}
+	if err := job.checkMemory(2 * largest(o.Sizes)); err != nil {
+		return err
+	}
+	return measure(ctx, job, o.Collective.Name, o.Method, out, func(r *rank) error {
+		s := &sweep{rank: r, plan: p}
+		r.out.table(collectiveTable)
+		for _, e := range p.elements {
+			if err := s.runType(ctx, e); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// sweep is one rank's run through a plan.
+type sweep struct {
+	*rank
+	plan    *plan
+	checker *checker
+	buffers buffers
+	salt    uint32
+}
+
+func (s *sweep) runType(ctx context.Context, e element) (err error) {
+	if s.checker, err = newChecker(ctx, s.comm, e); err != nil {
+		return err
+	}
+	for _, memory := range s.plan.Memories {
+		if s.buffers, err = e.alloc(ctx, s.comm, memory, max(largest(s.plan.Sizes)/e.typ.Size(), 1)); err != nil {
+			return err
+		}
+		for _, op := range s.plan.ops {
+			for _, algorithm := range s.plan.algorithms {
+				if err := s.runSeries(ctx, memory, op, algorithm); err != nil {
+					return err
+				}
+			}
+		}
+		if err := s.buffers.free(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sweep) runSeries(ctx context.Context, memory Memory, op goccl.Op, algorithm string) error {
+	p, e := s.plan, s.checker.element
+	k := call{collective: p.Collective.ID, op: op, root: p.Root, options: []goccl.Option{goccl.WithTuning(p.Tuning)}}
+	if algorithm != Auto {
+		k.options = append(k.options, goccl.WithAlgorithm(algorithm))
+	}
+	row := Row{Algorithm: algorithm, Tuning: p.Tuning, Memory: memory, Type: e.name, Op: "none", Root: -1}
+	if k.collective.Reduces() {
+		row.Op = opName(op)
+	}
+	if k.collective.Rooted() {
+		row.Root = p.Root
+	}
+	for _, size := range p.Sizes {
+		k.layout = p.Collective.lay(size.Bytes/e.typ.Size(), seat{s.comm.Rank(), s.comm.Size(), p.Root})
+		row.Bytes, row.Count = max(k.src.count, k.dst.count)*e.typ.Size(), k.count
+		row.Iters = cmp.Or(size.Iters, p.Iters)
+		var err error
+		k.inPlace = false
+		if row.OutOfPlace, err = s.runPoint(ctx, &k, &row); err == nil {
+			k.inPlace = true
+			row.InPlace, err = s.runPoint(ctx, &k, &row)
+		}
+		// A refusal is the same on every rank, and leaves the communicator usable.
+		if errors.Is(err, errors.ErrUnsupported) && s.comm.Err() == nil && !slices.Contains(p.Algorithms, algorithm) && algorithm != Auto {
+			s.out.skip(fmt.Sprintf("%s, %s %s: %v", algorithm, row.Type, row.Op, err))
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		s.out.row(row)
+	}
+	return nil
+}
+
+func (s *sweep) runPoint(ctx context.Context, k *call, row *Row) (Result, error) {
+	queue := s.buffers.bind(k)
+	var result Result
+	var p pattern
+	wrong := 0
+	reset := func() error {
+		s.salt++
+		p = newPattern(s.checker.element, k.op, s.comm.Size(), s.salt)
+		return s.checker.reset(s.buffers, k, p)
+	}
+	verify := func() error {
+		if s.plan.Checks == 0 {
+			return nil
+		}
+		n, err := s.checker.countWrong(ctx, s.buffers, k, p)
+		wrong += n
+		return err
+	}
+	// Even unchecked, one call comes first: it builds the kernels.
+	err := repeat(max(s.plan.Checks, 1), inTurn(reset, queue, verify))()
+	if err == nil {
+		err = reset()
+	}
+	if err == nil {
+		result.Microseconds, err = s.timer.microseconds(ctx, row.Iters, queue)
+	}
+	if err == nil && !k.inPlace { // in place, the timed calls have fed on their own results
+		err = verify()
+	}
+	if err != nil {
+		return result, err
+	}
+	result.AlgBW = gigabytesPerSecond(row.Bytes, result.Microseconds)
+	result.BusBW = result.AlgBW * s.plan.Collective.busFactor(float64(s.comm.Size()))
+	if wrong, err = s.sumWrong(ctx, wrong); s.plan.Checks > 0 {
+		result.Wrong = &wrong
+	}
+	return result, err
+}
+
+func gigabytesPerSecond(bytes int, microseconds float64) float64 {
+	if microseconds <= 0 {
+		return 0
+	}
+	return float64(bytes) / microseconds / 1e3
+}
