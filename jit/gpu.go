@@ -50,7 +50,8 @@ func newGPUCompiler(ctx context.Context, req request) (compiler, error) {
 	return &gpuCompiler{library: library, ptx: req.ptx, flags: []string{
 		"--gpu-architecture=" + machine + m[1], "--std=c++17",
 		"--ftz=false", "--prec-div=true", "--prec-sqrt=true",
-		"--no-source-include", // or NVRTC would look for headers in the working directory
+		"--device-as-default-execution-space", // as on the host; generic lambdas need it
+		"--no-source-include",                 // or NVRTC would look for headers in the working directory
 	}}, nil
 }
 
