@@ -146,6 +146,7 @@ typedef struct vb_qp_init_attr {
   X(IBV_WC_WR_FLUSH_ERR, 5) \
   X(IBV_WC_REM_INV_REQ_ERR, 9) \
   X(IBV_WC_REM_ACCESS_ERR, 10) \
+  X(IBV_WC_REM_OP_ERR, 11) \
   X(IBV_WC_RETRY_EXC_ERR, 12)
 
 #define VERBS_ENUMERATOR(name, value) K_##name = value,

@@ -6,18 +6,20 @@
 #include <string.h>
 
 #define FIELD(name, version, result, ...) result (*name)(__VA_ARGS__);
-static struct { VERBS_FUNCTIONS(FIELD) VERBS_OPTIONAL_FUNCTIONS(FIELD) } lib;
+static struct table { VERBS_FUNCTIONS(FIELD) VERBS_OPTIONAL_FUNCTIONS(FIELD) } lib;
 
-#define OPTIONAL(name, version, ...) lib.name = dlvsym(handle, #name, "IBVERBS_" version);
+#define OPTIONAL(name, version, ...) found.name = dlvsym(handle, #name, "IBVERBS_" version);
 #define REQUIRED(name, version, ...) \
   OPTIONAL(name, version)            \
-  if (!lib.name) return #name;
+  if (!found.name) return #name;
 
 const char *vb_bind(const char *path) {
   void *handle = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
   if (!handle) return "handle";
+  struct table found;
   VERBS_FUNCTIONS(REQUIRED)
   VERBS_OPTIONAL_FUNCTIONS(OPTIONAL)
+  lib = found;
   return 0;
 }
 

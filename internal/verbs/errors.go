@@ -53,8 +53,10 @@ func completionError(port Port, wc *C.vb_wc) error {
 	case C.K_IBV_WC_RETRY_EXC_ERR:
 		return fmt.Errorf("%w: %s; the peer has ended or this port cannot reach it: if it lives, check "+
 			"GOCCL_IB_HCA and GOCCL_IB_GID_INDEX on both ends, or raise GOCCL_IB_TIMEOUT", fault.ErrPeerLost, status)
-	case C.K_IBV_WC_REM_ACCESS_ERR, C.K_IBV_WC_REM_INV_REQ_ERR:
-		return fmt.Errorf("%s; the peer must keep memory registered until writes to it are complete", status)
+	case C.K_IBV_WC_REM_ACCESS_ERR, C.K_IBV_WC_REM_INV_REQ_ERR, C.K_IBV_WC_REM_OP_ERR:
+		// A process that exits may lose its regions before its queue pairs.
+		return fmt.Errorf("%w: %s; the peer has ended or has released the memory: if it lives, "+
+			"it must keep memory registered until writes to it are complete", fault.ErrPeerLost, status)
 	case C.K_IBV_WC_LOC_PROT_ERR:
 		return fmt.Errorf("%s; keep memory registered until writes from it are complete", status)
 	case C.K_IBV_WC_WR_FLUSH_ERR:

@@ -36,8 +36,10 @@ const (
 //	new --Connect--> connected --failure or Break--> broken --Close--> closed
 //
 // Break and Close work in any state. Once broken, every call returns the first error, which names
-// the port and the peer. It matches [fault.ErrPeerLost] if the card gave up on the peer, and
-// [fault.ErrTimeout] if the timeout passed. Writing, posting and receiving allocate nothing.
+// the port and the peer. It matches [fault.ErrPeerLost] if the peer's card is silent or refuses a
+// write, and [fault.ErrTimeout] if the timeout passed.
+//
+// Writing, posting and receiving allocate nothing.
 type QueuePair struct {
 	device  *Device
 	peer    string
