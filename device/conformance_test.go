@@ -40,6 +40,8 @@ func TestConformance(t *testing.T) {
 		{"ExportAlloc", testExportAlloc},
 		{"ExportMapping", testExportMapping},
 		{"Borrow", testBorrow},
+		{"AfterClose", testAfterClose},
+		{"BesideWaitingKernel", testBesideWaitingKernel},
 	}
 	for _, name := range []string{"host", "host:check", "cuda"} {
 		t.Run(name, func(t *testing.T) {
@@ -61,7 +63,7 @@ func TestPortableKernelsBuildForGPU(t *testing.T) {
 
 var portable = jit.Source{
 	Name:    "portable.cu",
-	Kernels: []string{"step", "places", "mixed<short, 7>", "barriers", "nothing"},
+	Kernels: []string{"step", "places", "mixed<short, 7>", "barriers", "nothing", "await"},
 	Text: `
 typedef unsigned long long u64;
 
@@ -115,6 +117,15 @@ __global__ void barriers(u64* out, int rounds) {
   value = value * 10 + !!__syncthreads_or(me == n / 2 ? 4 : 0);
   value = value * 10 + !!__syncthreads_or(0);
   out[blockIdx.x * n + me] = value;
+}
+
+// Sets words[1] and waits for words[0]. It sets words[2] unless it gives up first.
+__global__ void await(volatile u64* words, u64 patience) {
+  words[1] = 1;
+  for (u64 start = now(); !words[0];) {
+    if (now() - start > patience) return;
+  }
+  words[2] = 1;
 }
 
 extern "C" __global__ void nothing() {}

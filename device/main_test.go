@@ -20,12 +20,14 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if job := os.Getenv(importerJob); job != "" {
-		if err := runImporter(job); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
+	for setting, run := range map[string]func(string) error{importerJob: runImporter, memberJob: runMember} {
+		if job := os.Getenv(setting); job != "" {
+			if err := run(job); err != nil {
+				fmt.Fprintln(os.Stderr, err)
+				os.Exit(1)
+			}
+			syscall.Exit(0) // under -race, os.Exit would sleep for a second
 		}
-		syscall.Exit(0) // under -race, os.Exit would sleep for a second
 	}
 	goleak.VerifyTestMain(m)
 }
@@ -33,10 +35,11 @@ func TestMain(m *testing.M) {
 // rig is an open device with a module and a stream. Its methods end the test if they fail.
 type rig struct {
 	*testing.T
-	name   string
-	dev    device.Device
-	module device.Module
-	stream device.Stream
+	name     string
+	importer string // the device that exchange opens in its other process
+	dev      device.Device
+	module   device.Module
+	stream   device.Stream
 }
 
 func newRig(t *testing.T, name string, source jit.Source) *rig {
@@ -45,7 +48,7 @@ func newRig(t *testing.T, name string, source jit.Source) *rig {
 	if err != nil && name == "cuda" {
 		testenv.MissingGPU(t, err)
 	}
-	r := &rig{T: t, name: name, dev: dev}
+	r := &rig{T: t, name: name, importer: name, dev: dev}
 	r.ok(err)
 	t.Cleanup(func() { r.ok(dev.Close()) })
 	r.module, err = dev.Load(t.Context(), build(t, dev.Info().Target, source))
@@ -57,7 +60,8 @@ func newRig(t *testing.T, name string, source jit.Source) *rig {
 func build(t testing.TB, target device.Target, source jit.Source) *device.Image {
 	t.Helper()
 	image, err := jit.Build(t.Context(), target, source)
-	if errors.Is(err, jit.ErrNoCompiler) {
+	promised := target.Kind == device.CUDA && os.Getenv("GOCCL_TEST_GPU") != "" // so no skip may hide the GPU's tests
+	if errors.Is(err, jit.ErrNoCompiler) && !promised {
 		testenv.MissingTool(t, "a compiler for "+string(target.Kind), err)
 	}
 	if err != nil {

@@ -48,6 +48,8 @@ func testBadSegments(r *rig) {
 	r.refused("no segments", errorOf(r.dev.MapSegments(nil)))
 	r.refused("Export of null", errorOf(r.dev.Export(0, 8)))
 	r.refused("Export past the end", errorOf(r.dev.Export(r.words(1), 1<<40)))
+	r.refused("Export of a negative size", errorOf(r.dev.Export(r.words(1), -1)))
+	r.refused("an offset past the end", errorOf(r.dev.Import(&device.Export{Segments: segments[:1], Offset: unit})))
 	r.refused("Import(nil)", errorOf(r.dev.Import(nil)))
 	r.refused("an empty export", errorOf(r.dev.Import(&device.Export{})))
 	r.refused("a damaged handle", errorOf(r.dev.Import(&device.Export{IPC: []byte{1}})))
@@ -102,7 +104,7 @@ func (r *rig) exchange(ptr uintptr) {
 	self, err := os.Executable()
 	r.ok(err)
 	child := exec.CommandContext(r.Context(), self)
-	j := job{Device: r.name, IPC: export.IPC, Offset: export.Offset}
+	j := job{Device: r.importer, IPC: export.IPC, Offset: export.Offset}
 	for _, s := range export.Segments {
 		j.Sizes = append(j.Sizes, s.Size)
 		child.ExtraFiles = append(child.ExtraFiles, s.File)

@@ -154,6 +154,54 @@ func testCloseDevice(r *rig) {
 	survivor.want(word, 12)
 }
 
+func testAfterClose(r *rig) {
+	word, image := r.words(1), build(r.T, r.dev.Info().Target, portable)
+	r.ok(r.dev.Close())
+	r.refused("Write", r.dev.Write(word, bytesOf(1)), "closed")
+	r.refused("Read", r.dev.Read(make([]byte, 8), word), "closed")
+	r.refused("Zero", r.dev.Zero(word, 8), "closed")
+	r.refused("Export", errorOf(r.dev.Export(word, 8)), "closed")
+	r.refused("NewSegment", errorOf(r.dev.NewSegment(r.dev.Info().Granularity)), "closed")
+	r.refused("Load", errorOf(r.dev.Load(r.Context(), image)), "closed")
+	r.ok(r.dev.Free(word))
+}
+
+// One rank sets itself up while another's kernel already waits for it.
+func testBesideWaitingKernel(r *rig) {
+	flags, other := r.pinned(24), r.newStream()
+	words := (*[3]atomic.Uint64)(unsafe.Pointer(&flags.Bytes[0]))
+	defer words[0].Store(1)
+	r.launch(other, "await", 1, 1, flags.Ptr, (10 * time.Second).Nanoseconds())
+	r.eventually("the kernel runs", func() bool { return words[1].Load() == 1 })
+
+	var word uintptr
+	var mapping *device.Mapping
+	for _, step := range []struct {
+		what string
+		do   func()
+	}{
+		{"Alloc and Zero", func() { word = r.words(1 << 20) }},
+		{"Write and Read", func() { r.write(word, 1); r.want(word, 1) }},
+		{"AllocPinned", func() { r.ok(r.pinned(4 << 20).Close()) }},
+		{"MapSegments", func() { mapping = r.mapSegments(r.segments(1, 1)...) }},
+		{"NewStream", func() { r.stream = r.newStream() }},
+		{"a kernel's first launch", func() { r.step(r.stream, word, 2, 0) }},
+		{"a graph", func() { r.ok(r.stream.Replay(r.capture(r.stream, func() { r.step(r.stream, word, 3, 0) }))) }},
+		{"Copy and Store", func() { r.ok(errors.Join(r.stream.Copy(mapping.Ptr, word, 8), r.stream.Store(mapping.Ptr+8, 4))) }},
+		{"Sync", func() { r.sync(r.stream); r.want(mapping.Ptr, 123, 4) }},
+		{"releasing memory", func() { r.ok(errors.Join(r.dev.Free(word), mapping.Close())) }},
+	} {
+		if step.do(); r.idle(other) {
+			r.Fatalf("%s waited for the kernel", step.what)
+		}
+	}
+	words[0].Store(1)
+	r.sync(other)
+	if words[2].Load() != 1 {
+		r.Error("the kernel never saw the host's store")
+	}
+}
+
 func testGoroutines(r *rig) {
 	const goroutines, rounds = 8, 10
 	count := r.words(1)

@@ -12,6 +12,9 @@ import (
 	"github.com/goccl/goccl/internal/testenv"
 )
 
+//go:embed abi.h
+var ours string
+
 //go:embed testdata/compare.cc
 var comparison string
 
@@ -39,7 +42,7 @@ func compare(t *testing.T, header string) (string, error) {
 }
 
 func TestDeclarationsMatchTheRealHeader(t *testing.T) {
-	if out, err := compare(t, Header); err != nil {
+	if out, err := compare(t, ours); err != nil {
 		t.Errorf("%v:\n%s", err, out)
 	}
 }
@@ -57,7 +60,7 @@ func TestComparisonFindsMistakes(t *testing.T) {
 		{"compression, rdma_capable", "rdma_capable, compression", "cu_allocation.rdma_capable is elsewhere"},
 		{"bytes[64]", "bytes[32]", "cu_ipc_handle has another size"},
 	}
-	header := Header
+	header := ours
 	for _, m := range mistakes {
 		header = strings.Replace(header, m.right, m.wrong, 1)
 	}

@@ -1,8 +1,8 @@
 package cudrv
 
-import _ "embed" // for Header
+import "embed"
 
-// Header is the text of the declarations, for tests that build C against them.
+// Headers holds abi.h and calls.h, for tests that build C against the table of calls.
 //
-//go:embed abi.h
-var Header string
+//go:embed abi.h calls.h
+var Headers embed.FS

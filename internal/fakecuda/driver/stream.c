@@ -1,0 +1,88 @@
+// Streams and events. Work is done as it is queued, but under a hold a kernel seems to go on.
+#include "driver.h"
+
+enum { NOT_CAPTURING, CAPTURING, INVALIDATED };
+
+static int busy(const struct object *o) { return o->busy % 2 && o->busy == machine->hold; }
+
+// For calls that may wait for every kernel in the context, and so for one that waits for the caller.
+static int check_idle(void) {
+  EACH(o) {
+    if (o->kind == STREAM && o->pid == pid && o->gpu == gpu && busy(o)) {
+      return violation(ILLEGAL_STATE, "would block: a kernel is running in this context");
+    }
+  }
+  return 0;
+}
+
+// For calls that cannot be captured.
+static int uncaptured(struct object **s, cu_handle stream) {
+  TRY(own(s, STREAM, stream));
+  if ((*s)->state == NOT_CAPTURING) return 0;
+  (*s)->state = INVALIDATED;
+  return violation(STREAM_CAPTURE_UNSUPPORTED, "the stream is being captured");
+}
+
+static int do_cuStreamCreate(cu_handle *stream, unsigned flags) {
+  if (flags != K_CU_STREAM_NON_BLOCKING) return violation(INVALID_VALUE, "the stream would wait for the default stream");
+  struct object *s;
+  TRY(make(&s, STREAM, 0, -1));
+  return *stream = s->handle, 0;
+}
+
+static int do_cuStreamQuery(cu_handle stream) {
+  struct object *s;
+  TRY(uncaptured(&s, stream));
+  return busy(s) ? NOT_READY : 0;
+}
+
+static int do_cuStreamSynchronize(cu_handle stream) {
+  struct object *s;
+  TRY(uncaptured(&s, stream));
+  return busy(s) ? violation(ILLEGAL_STATE, "would block: a kernel is running on the stream") : 0;
+}
+
+static int do_cuEventCreate(cu_handle *event, unsigned flags) {
+  if (flags) return violation(INVALID_VALUE, "the stand-in does not know flags %#x", flags);
+  struct object *e;
+  TRY(make(&e, EVENT, 0, -1));
+  return *event = e->handle, 0;
+}
+
+static int do_cuEventDestroy_v2(cu_handle event) {
+  struct object *e;
+  TRY(own(&e, EVENT, event));
+  return destroy(e), 0;
+}
+
+// A real capture can take events in. The host device's cannot, so portable code keeps them out.
+static int do_cuEventRecord(cu_handle event, cu_handle stream) {
+  struct object *e, *s;
+  TRY(own(&e, EVENT, event));
+  TRY(uncaptured(&s, stream));
+  e->busy = s->busy, e->state = 1;
+  return 0;
+}
+
+static int do_cuStreamWaitEvent(cu_handle stream, cu_handle event, unsigned flags) {
+  struct object *s, *e = find(EVENT, event);  // of any context
+  TRY(uncaptured(&s, stream));
+  if (!e || flags) return violation(INVALID_HANDLE, "%#lx is not an event, or there are flags", event);
+  if (busy(e)) s->busy = e->busy;
+  return 0;
+}
+
+static int do_cuEventQuery(cu_handle event) {
+  struct object *e;
+  TRY(own(&e, EVENT, event));
+  return busy(e) ? NOT_READY : 0;
+}
+
+static int do_cuEventElapsedTime(float *ms, cu_handle start, cu_handle end) {
+  struct object *a, *b;
+  TRY(own(&a, EVENT, start));
+  TRY(own(&b, EVENT, end));
+  if (!a->state || !b->state) return INVALID_HANDLE;
+  *ms = 0;  // nothing here takes time
+  return busy(a) || busy(b) ? NOT_READY : 0;
+}

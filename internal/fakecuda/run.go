@@ -1,0 +1,67 @@
+// Package fakecuda is a strict stand-in for the CUDA driver of a machine with eight GPUs, for tests.
+//
+// Its memory is real, and travels between processes, but it runs no kernels. It loads real cubins
+// and checks each launch's shape and arguments. It logs a violation for a call that
+//
+//   - has the wrong context current, or names something that was released;
+//   - copies to or from, or passes to a kernel, an address that the GPU may not use (addresses that a
+//     kernel would read from memory are not seen);
+//   - breaks the documented order or granularity of virtual memory or multicast;
+//   - would block: it fails instead;
+//   - relies on what the driver's documentation does not promise.
+//
+// A process loads its driver once, so a test uses [Run] to run itself again, or [New] to start other
+// programs. Either way the test fails if it leaves a violation or a leak behind.
+package fakecuda
+
+import (
+	"flag"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+const testSetting = "FAKECUDA_TEST"
+
+// Run runs body on a new machine, in a new process: the test binary again, for this test alone.
+// Processes that body starts inherit the machine with its environment. Whatever leads up to Run in
+// the test happens in both processes, and a test or subtest may call it only once.
+func Run(t *testing.T, config Config, body func(m *Machine)) {
+	t.Helper()
+	if os.Getenv(testSetting) == t.Name() {
+		m := attach(t, os.Getenv(machineSetting))
+		t.Cleanup(m.checkDescriptors)
+		body(m)
+		return
+	}
+	m := New(t, config)
+	self, err := os.Executable()
+	m.must(err)
+	child := exec.CommandContext(t.Context(), self, childFlags(t)...)
+	child.Env = append(m.Environ(), testSetting+"="+t.Name(),
+		"GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE")) // or each process would sleep for a second
+	child.WaitDelay = time.Second // a stray process may hold the output open
+	out, err := child.CombinedOutput()
+	text := strings.ReplaceAll("\n"+strings.TrimSpace(string(out)), "\n", "\n| ")
+	switch {
+	case err == nil && strings.Contains(text, "--- SKIP: "+t.Name()+" ("):
+		t.Skip(text)
+	case err != nil || !strings.Contains(text, "--- PASS: "+t.Name()+" ("):
+		t.Fatalf("on the stand-in: %v%s", err, text)
+	}
+}
+
+func childFlags(t *testing.T) []string {
+	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	flags := []string{"-test.v", "-test.run=" + pattern}
+	if deadline, ok := t.Deadline(); ok { // sooner than ours, so that the stacks shown are the child's
+		flags = append(flags, "-test.timeout="+(time.Until(deadline)*9/10).String())
+	}
+	if dir := flag.Lookup("test.gocoverdir"); dir != nil && dir.Value.String() != "" {
+		flags = append(flags, "-test.gocoverdir="+dir.Value.String())
+	}
+	return flags
+}
