@@ -98,6 +98,19 @@ func (g *Group) place(ctx context.Context, s *Symmetric) error {
 	return g.Agree(ctx, fmt.Sprintf("use offset %d of chunk %d (has each freed the same buffers?)", s.offset, s.arena.id), err)
 }
 
+// Allocated returns how many bytes of symmetric memory this rank has in use, scratch included.
+func (g *Group) Allocated() (bytes int) {
+	g.heap.mu.Lock()
+	defer g.heap.mu.Unlock()
+	for _, a := range g.heap.arenas {
+		bytes += a.size
+		for _, e := range a.free {
+			bytes -= e.size
+		}
+	}
+	return bytes
+}
+
 func (h *heap) take(s *Symmetric) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
