@@ -1,0 +1,49 @@
+package check
+
+import (
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
+)
+
+// elements reaches the generic API for a type that is known only at run time.
+var elements = [...]interface {
+	alloc(c *goccl.Comm, n int) (buffer, error)
+	wrap(c *goccl.Comm, ptr uintptr, n int) (buffer, error)
+	prepare(c *goccl.Comm, call *call, opts ...goccl.Option) error
+	queue(c *goccl.Comm, call *call, dst, src buffer, opts ...goccl.Option) error
+}{
+	algorithms.Int8:     element[int8]{},
+	algorithms.Uint8:    element[uint8]{},
+	algorithms.Int32:    element[int32]{},
+	algorithms.Uint32:   element[uint32]{},
+	algorithms.Int64:    element[int64]{},
+	algorithms.Uint64:   element[uint64]{},
+	algorithms.Float16:  element[goccl.Float16]{},
+	algorithms.Float32:  element[float32]{},
+	algorithms.Float64:  element[float64]{},
+	algorithms.BFloat16: element[goccl.BFloat16]{},
+}
+
+type element[T goccl.Element] struct{}
+
+func (element[T]) alloc(c *goccl.Comm, n int) (buffer, error) {
+	b, err := goccl.Alloc[T](c, n)
+	return typed[T]{b}, err
+}
+
+func (element[T]) wrap(c *goccl.Comm, ptr uintptr, n int) (buffer, error) {
+	b, err := goccl.Wrap[T](c, ptr, n)
+	return typed[T]{b}, err
+}
+
+// buffer is a goccl.Buffer of any type.
+type buffer interface {
+	Ptr() uintptr
+	Len() int
+	Free() error
+	view(start, n int) buffer
+}
+
+type typed[T goccl.Element] struct{ *goccl.Buffer[T] }
+
+func (b typed[T]) view(start, n int) buffer { return typed[T]{b.Slice(start, start+n)} }

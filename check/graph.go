@@ -1,0 +1,79 @@
+package check
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/age"
+)
+
+// replays runs a graph of three calls on new input each time. An eager call after every third
+// replay shifts the graph against whatever alternates from call to call.
+func replays(t *trial) error {
+	captured := []*call{t.call(usual, 1025, symmetricApart), t.call(usual, 3, ordinaryInPlace), t.call(usual, 9001, ordinaryApart)}
+	eager := t.call(usual, 517, symmetricInPlace)
+	rounds := 8
+	if t.opts.Full {
+		rounds = 100
+	}
+	if err := t.prepare(eager); err != nil {
+		return err
+	}
+	return t.with(append(captured, eager), func() error {
+		graph, err := t.capture(captured...)
+		if err != nil {
+			return err
+		}
+		defer graph.Close()
+		for round := range rounds {
+			calls := captured
+			if round%3 == 2 {
+				calls = append(captured, eager)
+			}
+			if err = t.fill(calls...); err == nil {
+				err = t.Stream().Replay(graph)
+			}
+			if err == nil {
+				err = t.queue(calls[len(captured):]...)
+			}
+			if err == nil {
+				err = t.finish(calls...)
+			}
+			if err != nil {
+				return fmt.Errorf("replay %d: %w", round, err)
+			}
+		}
+		return nil
+	})
+}
+
+// capture returns when every rank has its graph, since making one may wait for running kernels.
+func (t *trial) capture(calls ...*call) (device.Graph, error) {
+	graph, err := t.Stream().Capture(func() error { return t.queue(calls...) })
+	if err != nil {
+		return nil, err
+	}
+	return graph, t.barrier()
+}
+
+// wrapAround starts the counters five calls below their wrap. The sizes rise and fall, so that
+// late calls meet what early ones left in the scratch.
+func wrapAround(t *trial) error {
+	var calls []*call
+	for i := range 20 {
+		calls = append(calls, t.call(usual, []int{20011, 5, 1000}[i%3], mainLayouts[i%len(mainLayouts)]))
+	}
+	if err := t.prepare(calls...); err != nil {
+		return err
+	}
+	if err := t.Group().SetUp(t.ctx, "age", func(context.Context) error { return age.Group(t.Group(), 5) }); err != nil {
+		return err
+	}
+	return t.with(calls, func() error {
+		if err := t.queue(calls...); err != nil {
+			return err
+		}
+		return t.finish(calls...)
+	})
+}

@@ -1,0 +1,130 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+)
+
+// subject is an algorithm under test.
+type subject struct {
+	*collective
+	name      string
+	algorithm algorithms.Algorithm // nil for the automatic choice
+	turn      int                  // picks its part of what the quick level spreads
+}
+
+// everySubject lists the registered algorithms, with the automatic choice after each collective's.
+func everySubject() (all []subject) {
+	for _, c := range collectives {
+		registered := algorithms.All(c.id)
+		for i, a := range registered {
+			all = append(all, subject{c, a.Name(), a, i})
+		}
+		all = append(all, subject{c, Auto, nil, len(registered)})
+	}
+	return all
+}
+
+func (o *Options) subjects() ([]subject, error) {
+	for _, p := range o.Promises {
+		if p < AnyShape || p > RightOnOneGPU {
+			return nil, fmt.Errorf("there is no promise %d; use 1 to %d", int(p), int(RightOnOneGPU))
+		}
+	}
+	for _, id := range o.Collectives {
+		if !slices.ContainsFunc(collectives, func(c *collective) bool { return c.id == id }) {
+			return nil, fmt.Errorf("the suite has no cases for %v; leave it out", id)
+		}
+	}
+	all := slices.DeleteFunc(everySubject(), func(s subject) bool { return !chosen(o.Collectives, s.id) })
+	var names []string
+	for _, s := range all {
+		names = append(names, s.name)
+	}
+	slices.Sort(names)
+	for _, name := range o.Algorithms {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("there is no algorithm %q; register it, or use one of %v", name, slices.Compact(names))
+		}
+	}
+	return slices.DeleteFunc(all, func(s subject) bool { return !chosen(o.Algorithms, s.name) }), nil
+}
+
+func chosen[T comparable](choice []T, value T) bool {
+	return len(choice) == 0 || slices.Contains(choice, value)
+}
+
+// The kinds that every subject is tried with. Most cases use the first.
+var (
+	usual = algorithms.Kind{Type: algorithms.Float32, Op: algorithms.Sum}
+	half  = algorithms.Kind{Type: algorithms.BFloat16, Op: algorithms.Sum}
+)
+
+// spread has every other type and op. Each row has an element of one byte and one of eight.
+var spread = [][]algorithms.Kind{
+	{{Type: algorithms.Int8, Op: algorithms.Avg}, {Type: algorithms.Float64, Op: algorithms.Min}, {Type: algorithms.Uint32, Op: algorithms.Prod}},
+	{{Type: algorithms.Uint8, Op: algorithms.Max}, {Type: algorithms.Int64, Op: algorithms.Prod}, {Type: algorithms.Float16, Op: algorithms.Avg}},
+	{{Type: algorithms.Int8, Op: algorithms.Min}, {Type: algorithms.Uint64, Op: algorithms.Avg}, {Type: algorithms.Int32, Op: algorithms.Sum}},
+}
+
+// otherOp differs from usual in the op alone.
+var otherOp = algorithms.Kind{Type: algorithms.Float32, Op: algorithms.Max}
+
+// kinds returns what s is tried with at a level.
+func (s subject) kinds(full bool) []algorithms.Kind {
+	kinds := []algorithms.Kind{usual, half, otherOp}
+	if s.algorithm != nil {
+		kinds = append(kinds, spread[s.turn%len(spread)]...)
+	}
+	if full {
+		for t := range algorithms.Type(len(elements)) {
+			for op := range algorithms.Avg + 1 {
+				kinds = append(kinds, algorithms.Kind{Type: t, Op: op})
+			}
+		}
+	}
+	var distinct []algorithms.Kind
+	for _, kind := range kinds {
+		if !s.id.Reduces() {
+			kind.Op = algorithms.Sum
+		}
+		if !slices.Contains(distinct, kind) {
+			distinct = append(distinct, kind)
+		}
+	}
+	return distinct
+}
+
+func (s subject) accepts(g *channel.Group, kind algorithms.Kind) bool {
+	return s.algorithm == nil || s.algorithm.Check(g, kind) == nil
+}
+
+// mayRefuse is the first promise's list of refusals.
+func (s subject) mayRefuse(g *channel.Group, kind algorithms.Kind) bool {
+	nodes := g.Topology().Nodes
+	switch s.name {
+	case "allpairs", "packet", "oneshot":
+		return len(nodes) > 1
+	case "hier", "hierpacket":
+		return len(nodes) == 1 || slices.ContainsFunc(nodes, func(node []int) bool { return len(node) != len(nodes[0]) })
+	case "nvls": // every switch has the two usual sums
+		return len(nodes) > 1 || g.Size() == 1 || g.Sharers() > 1 || !g.Device().Info().Multicast || kind != usual && kind != half
+	}
+	return false
+}
+
+// usesSwitch reports whether a switch may do s's arithmetic, in an order of its own.
+func (s subject) usesSwitch(g *channel.Group, deterministic bool) bool {
+	return s.name == "nvls" || s.name == Auto && g.Device().Info().Multicast && !deterministic
+}
+
+// inRankOrder reports whether s promises to combine in rank order.
+func (s subject) inRankOrder(g *channel.Group, deterministic bool) bool {
+	if s.name == Auto {
+		return len(g.Topology().Nodes) == 1 && !s.usesSwitch(g, deterministic)
+	}
+	return s.name == "allpairs" || s.name == "packet" || s.name == "oneshot"
+}

@@ -1,0 +1,2 @@
+// Package test holds the tests that span packages or processes. See docs/testing.md.
+package test

@@ -1,0 +1,87 @@
+package test
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	if name := os.Getenv(roleVariable); name != "" {
+		os.Exit(play(name))
+	}
+	os.Exit(m.Run())
+}
+
+const (
+	host     = "host"
+	checking = "host:check"
+	gpu      = "cuda"
+)
+
+// deviceTests run on each of the devices that they list. The device comes first in a test's name,
+// so that -run TestGPU picks all that need one.
+var deviceTests = []struct {
+	name    string
+	run     func(t *testing.T, dev string)
+	devices string
+}{
+	{"Suite", testSuite, "host host:check cuda"},
+}
+
+func runOn(t *testing.T, dev string) {
+	for _, test := range deviceTests {
+		if strings.Contains(" "+test.devices+" ", " "+dev+" ") {
+			t.Run(test.name, func(t *testing.T) { test.run(t, dev) })
+		}
+	}
+}
+
+func TestHost(t *testing.T)     { runOn(t, host) }
+func TestChecking(t *testing.T) { runOn(t, checking) }
+
+// TestGPU needs an MPS daemon: without one, processes that share a GPU take turns.
+func TestGPU(t *testing.T) {
+	needGPU(t)
+	runOn(t, gpu)
+}
+
+func needGPU(t *testing.T) device.Info {
+	t.Helper()
+	dev, err := device.Open(gpu, 0)
+	if err != nil {
+		testenv.MissingGPU(t, err)
+	}
+	defer dev.Close()
+	return dev.Info()
+}
+
+// level is how hard to test: 0 by default, 1 for GOCCL_TEST_LEVEL=long, 2 for full.
+func level(t *testing.T) int {
+	t.Helper()
+	n, ok := map[string]int{"": 0, "long": 1, "full": 2}[os.Getenv("GOCCL_TEST_LEVEL")]
+	if !ok {
+		t.Fatal("GOCCL_TEST_LEVEL must be long, full or empty")
+	}
+	return n
+}
+
+// number returns the value of a variable, or else the default for the level.
+func number(t *testing.T, variable string, short, long int) int {
+	t.Helper()
+	if text := os.Getenv(variable); text != "" {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 1 {
+			t.Fatalf("%s is %q; use a positive number", variable, text)
+		}
+		return n
+	}
+	if level(t) > 0 {
+		return long
+	}
+	return short
+}

@@ -1,0 +1,201 @@
+package test
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/pprof"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/internal/launch"
+)
+
+const (
+	roleVariable = "GOCCL_TEST_ROLE"
+	jobVariable  = "GOCCL_TEST_JOB"
+)
+
+// job describes ranks to start.
+type job struct {
+	Ranks, RanksPerNode int
+	Device, Net         string
+	Timeout             time.Duration // 0: 30 s
+	Limit               time.Duration // after which the job counts as hung; 0: see limit
+	ID                  *goccl.ID     // for ranks that no launcher starts
+	Arg                 json.RawMessage
+	env                 []string
+}
+
+func (j job) config() goccl.Config {
+	return goccl.Config{Size: j.Ranks, RanksPerNode: j.RanksPerNode, Device: j.Device, Net: cmp.Or(j.Net, "tcp"), Timeout: cmp.Or(j.Timeout, 30*time.Second)}
+}
+
+func (j job) limit() time.Duration {
+	if j.Device == gpu {
+		return cmp.Or(j.Limit, time.Minute)
+	}
+	return cmp.Or(j.Limit, 5*time.Minute)
+}
+
+// role is what each rank of a job does, given an A. The test binary runs itself to play one in
+// other processes, so a role must be made as a package-level variable.
+type role[A any] string
+
+var roles = map[string]func(ctx context.Context, cfg goccl.Config, arg []byte) error{}
+
+func newRole[A any](name string, do func(context.Context, goccl.Config, A) error) role[A] {
+	roles[name] = func(ctx context.Context, cfg goccl.Config, text []byte) error {
+		var arg A
+		if err := json.Unmarshal(text, &arg); err != nil {
+			return err
+		}
+		return do(ctx, cfg, arg)
+	}
+	return role[A](name)
+}
+
+// newCommRole makes a role that uses one communicator.
+func newCommRole[A any](name string, do func(context.Context, *goccl.Comm, A) error) role[A] {
+	return newRole(name, func(ctx context.Context, cfg goccl.Config, arg A) error {
+		c, err := goccl.Init(ctx, cfg)
+		if err != nil {
+			return err
+		}
+		defer context.AfterFunc(ctx, func() { c.Abort(context.Cause(ctx)) })()
+		if err = do(ctx, c, arg); err != nil {
+			c.Abort(err)
+		}
+		return errors.Join(err, c.Close())
+	})
+}
+
+// none is the argument of a role that takes none.
+type none struct{}
+
+func (r role[A]) environment(t *testing.T, j job, arg A) []string {
+	t.Helper()
+	var err error
+	if j.Arg, err = json.Marshal(arg); err != nil {
+		t.Fatal(err)
+	}
+	text, err := json.Marshal(j)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Under the race detector a process otherwise sleeps for a second before it exits.
+	return append(j.env, roleVariable+"="+string(r), jobVariable+"="+string(text), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+}
+
+// play is the main function of a rank's process.
+func play(name string) int {
+	var j job
+	err := json.Unmarshal([]byte(os.Getenv(jobVariable)), &j)
+	cfg := j.config()
+	if err == nil {
+		var found goccl.Config
+		found, err = goccl.ConfigFromEnv()
+		if cfg.Rank, cfg.ID, cfg.Addr = found.Rank, found.ID, found.Addr; j.ID != nil {
+			cfg.ID, cfg.Addr = *j.ID, ""
+		}
+	}
+	if err == nil {
+		ctx, stop := watchdog(j.limit(), cfg.Rank < 2)
+		defer stop()
+		err = roles[name](ctx, cfg, j.Arg)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// watchdog returns a context that ends after limit. If asked, it first shows where goroutines are.
+func watchdog(limit time.Duration, show bool) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	timer := time.AfterFunc(limit, func() {
+		if show {
+			_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)
+		}
+		cancel(fmt.Errorf("the job has hung for %v", limit))
+	})
+	return ctx, func() { timer.Stop(); cancel(nil) }
+}
+
+// asGoroutines plays the role in this process.
+func (r role[A]) asGoroutines(t *testing.T, j job, arg A) {
+	t.Helper()
+	text, err := json.Marshal(arg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := watchdog(j.limit(), true)
+	defer stop()
+	for rank, err := range eachRank(t, j.config(), func(cfg goccl.Config) error { return roles[string(r)](ctx, cfg, text) }) {
+		if err != nil {
+			t.Errorf("[%d] %v", rank, err)
+		}
+	}
+}
+
+// eachRank gives each rank of a new job a goroutine, and returns their errors.
+func eachRank(t *testing.T, cfg goccl.Config, do func(goccl.Config) error) []error {
+	t.Helper()
+	cfg.ID = newID(t)
+	errs := make([]error, cfg.Size)
+	var ranks sync.WaitGroup
+	for rank := range cfg.Size {
+		cfg := cfg
+		cfg.Rank = rank
+		ranks.Go(func() { errs[rank] = do(cfg) })
+	}
+	ranks.Wait()
+	return errs
+}
+
+func newID(t *testing.T) goccl.ID {
+	t.Helper()
+	id, err := bootstrap.NewLoopbackID()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return id
+}
+
+func self(t *testing.T) string {
+	t.Helper()
+	path, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// asProcesses plays the role in one process a rank, under the launcher.
+func (r role[A]) asProcesses(t *testing.T, j job, arg A) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), j.limit()+10*time.Second)
+	defer cancel()
+	var output bytes.Buffer
+	err := launch.Run(ctx, launch.Options{Ranks: j.Ranks, Command: []string{self(t)}, Env: r.environment(t, j, arg),
+		Prefix: true, Stdout: &output, Stderr: &output})
+	if err != nil {
+		t.Errorf("%v\n%s", err, &output)
+	} else if output.Len() > 0 {
+		t.Logf("\n%s", &output)
+	}
+}
+
+// bothWays plays the role as goroutines and as processes.
+func (r role[A]) bothWays(t *testing.T, j job, arg A) {
+	t.Run("goroutines", func(t *testing.T) { r.asGoroutines(t, j, arg) })
+	t.Run("processes", func(t *testing.T) { r.asProcesses(t, j, arg) })
+}
