@@ -46,7 +46,7 @@ type hostResource struct {
 	release func()
 }
 
-func openHost(checking bool, seed uint64) (Device, error) { //nolint:unparam // the form that Open expects of a device
+func openHost(checking bool, seed uint64) (Device, error) {
 	threads := 1
 	if checking {
 		threads = hostCheckingThreads

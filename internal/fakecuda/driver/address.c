@@ -150,5 +150,6 @@ static int do_cuMemGetHandleForAddressRange(void *out, cu_u64 address, size_t si
     if (o->imported) return violation(INVALID_VALUE, "nothing promises a dma-buf of imported memory");
     at = round_up(o->address + o->size, getpagesize());
   }
-  return (*(int *)out = new_memfd(size)) < 0 ? OUT_OF_MEMORY : 0;  // it has the size but not the bytes
+  int fd = *(int *)out = new_memfd(size);  // it has the size but not the bytes
+  return fd < 0 || fcntl(fd, F_SETFD, 0) ? OUT_OF_MEMORY : 0;  // close-on-exec is not promised
 }
