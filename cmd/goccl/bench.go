@@ -23,6 +23,7 @@ and only rank 0 prints.`
 	for i := range bench.Collectives {
 		cmd.AddCommand(newCollective(&bench.Collectives[i]))
 	}
+	cmd.AddCommand(newCopy(), newOverhead())
 	return cmd
 }
 
@@ -83,4 +84,12 @@ func checkWritable(path string) error {
 		defer os.Remove(path)
 	}
 	return file.Close()
+}
+
+// addMethod takes the flags' defaults from m.
+func addMethod(cmd *cobra.Command, m *bench.Method) {
+	flags := cmd.Flags()
+	flags.IntVarP(&m.Iters, "iters", "n", m.Iters, "calls in one timed sample")
+	flags.IntVarP(&m.Warmup, "warmup_iters", "w", m.Warmup, "untimed calls before the timed ones")
+	flags.IntVar(&m.Samples, "samples", m.Samples, "take the median of this many samples")
 }

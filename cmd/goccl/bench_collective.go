@@ -20,7 +20,7 @@ type collectiveFlags struct {
 }
 
 func newCollective(c *bench.Collective) *cobra.Command {
-	f := &collectiveFlags{options: bench.Options{Collective: c}}
+	f := &collectiveFlags{options: bench.Options{Collective: c, Method: bench.Method{Iters: 20, Warmup: 1, Samples: 3}}}
 	cmd := &cobra.Command{
 		Use:     c.Name,
 		Short:   c.Summary,
@@ -45,9 +45,7 @@ func (f *collectiveFlags) addTo(cmd *cobra.Command) {
 		complete(cmd, name, append(all, "all")...)
 	}
 	f.sweep.addTo(cmd, "8", "128", "2K", "32K", "256K", "2M", "8M")
-	flags.IntVarP(&o.Iters, "iters", "n", 20, "calls in one timed sample")
-	flags.IntVarP(&o.Warmup, "warmup_iters", "w", 1, "untimed calls before the samples")
-	flags.IntVar(&o.Samples, "samples", 3, "take the median of this many samples of eager calls")
+	addMethod(cmd, &o.Method)
 	flags.IntVarP(&f.replays, "cudagraph", "G", 0, "capture the calls in a graph, and take the median of this many replays")
 	flags.IntVarP(&o.Checks, "check", "c", 1, "checked calls for each result")
 	names(&o.Types, "datatype", "d", "float", bench.TypeNames())

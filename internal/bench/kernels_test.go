@@ -10,7 +10,7 @@ import (
 )
 
 func TestKernelsBuildForGPUs(t *testing.T) {
-	var sources []jit.Source
+	sources := []jit.Source{emptySource}
 	for _, e := range elements {
 		sources = append(sources, patternSource(e.typ))
 	}

@@ -25,9 +25,11 @@ func elementOf[T goccl.Element](name string, exact int) element {
 	return element{name, goccl.TypeOf[T](), exact, newBuffers[T]}
 }
 
+var bytesElement = elementOf[uint8]("uint8", 127)
+
 var elements = []element{
 	elementOf[int8]("int8", 127),
-	elementOf[uint8]("uint8", 127),
+	bytesElement,
 	elementOf[int32]("int32", 1<<24),
 	elementOf[uint32]("uint32", 1<<24),
 	elementOf[int64]("int64", 1<<24),

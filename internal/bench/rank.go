@@ -43,7 +43,7 @@ func measure(ctx context.Context, job Job, name string, m Method, out *Recorder,
 		if err := barrier(ctx, c); err != nil || r.wrong == 0 {
 			return err
 		}
-		return fmt.Errorf("%d elements of the results were wrong; see the #wrong columns, and report this as a bug", r.wrong)
+		return fmt.Errorf("%d elements of the results were wrong; please report this as a bug", r.wrong)
 	})
 }
 

@@ -16,6 +16,8 @@ const collectiveTable = `#                                                      
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)             (us)  (GB/s)  (GB/s)
 `
 
+const figureTable = "# what                                           size (B)         value  unit\n"
+
 // Recorder prints results as they come, in nccl-tests' layout, and keeps them.
 type Recorder struct {
 	mu     sync.Mutex
@@ -112,6 +114,17 @@ func short(x float64) string {
 		decimals = 1
 	}
 	return strconv.FormatFloat(x, 'f', decimals, 64)
+}
+
+func (r *Recorder) figure(f Figure) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.report.Figures = append(r.report.Figures, f)
+	size := "-"
+	if f.Bytes > 0 {
+		size = strconv.Itoa(f.Bytes)
+	}
+	fmt.Fprintf(r.w, "  %-42s %12s  %12s  %s\n", f.Name, size, short(f.Value), f.Unit)
 }
 
 func (r *Recorder) skip(why string) {
