@@ -1,0 +1,100 @@
+#!/usr/bin/env python3
+"""Run goccl beside PyTorch, Open MPI and the copy floor, and print the ratios.
+
+parts on the GPU (gpu):
+  processes  goccl: processes under MPS, symmetric buffers
+  copy       the copy rate, which gives the floor
+  torch      PyTorch's symmetric memory, at the points of "processes"
+  layer      the tensor-parallel job, in ordinary memory and in symmetric buffers
+  overhead   the CPU's cost of an eager call
+  halves     float16 and bfloat16 at 256 MiB
+  threads    goccl: ranks in one process, beside MSCCL++'s recorded times
+parts on the host (cpu):
+  host       goccl and Open MPI over shared memory
+  tcp        goccl and Open MPI over TCP
+
+examples:
+  bench/compare.py gpu cpu
+  bench/compare.py processes copy --ranks 8
+  bench/compare.py --out build/bench/saved     print a folder's tables again
+
+The exit status is 1 if a step failed. A missed target does not change it.
+"""
+
+import argparse
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+from parts import GROUPS, Parts
+from points import RANKS
+from results import BadResultError, Results
+from runner import Runner
+from tables import report
+
+BUILD = Path(__file__).resolve().parent.parent / "build"
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help="parts, or the groups gpu and cpu")
+    add("--out", type=Path, help="folder for the results (default: a new one in build/bench)")
+    add("--goccl", help="the command (default: build/goccl, else the one in PATH)")
+    add("--ranks", type=int, nargs="+", choices=RANKS, default=RANKS)
+    add("--limit", type=float, default=90, metavar="SECONDS", help="for each group (default 90)")
+    add("--step-limit", type=float, default=30, metavar="SECONDS", help="for each program that is run (default 30)")
+    add("--mpi-program", type=Path, help="a build of peers/mpi_allreduce.c, where there is no mpicc")
+    add("--device", default="cuda", help="of the GPU parts; host rehearses them")
+    add("--max-bytes", type=int, default=sys.maxsize, help="leave out larger sizes")
+    add("--quick", action="store_true", help="time very few calls, to try the script")
+    args = parser.parse_args()
+
+    known = [*GROUPS, *(part for group in GROUPS.values() for part in group)]
+    for part in args.parts:
+        if part not in known:
+            parser.error(f"unknown part {part!r}; use {', '.join(known)}")
+    if not args.parts and not (args.out and args.out.is_dir()):
+        parser.error("name the parts to run, or give a folder of results with --out")
+    args.goccl = shutil.which(args.goccl) if args.goccl else shutil.which(BUILD / "goccl") or shutil.which("goccl")
+    if args.parts and not args.goccl:
+        parser.error("goccl is not found; run go build -o build/goccl ./cmd/goccl, or give it with --goccl")
+    args.out = args.out or BUILD / "bench" / time.strftime("%Y%m%d-%H%M%S")
+    return args
+
+
+def measure(args: argparse.Namespace, runner: Runner) -> None:
+    parts = Parts(runner, args.goccl, args.ranks, args.device, args.max_bytes, args.quick, args.mpi_program)
+    for group, members in GROUPS.items():
+        chosen = [part for part in members if part in args.parts or group in args.parts]
+        runner.deadline = time.monotonic() + args.limit
+        parts.warm(chosen)
+        for part in chosen:
+            members[part](parts)
+
+
+def main() -> int:
+    args = parse()
+    args.out.mkdir(parents=True, exist_ok=True)
+    runner = Runner(args.out, args.step_limit)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        measure(args, runner)
+    except KeyboardInterrupt:
+        runner.failed.append("the run (interrupted)")
+    text = "\n".join(report(Results(args.out)))
+    if runner.failed:
+        text += f"\n\nFAILED: {', '.join(runner.failed)}. See the logs in {args.out}"
+    print(text)
+    if args.parts:
+        (args.out / "summary.txt").write_text(text + "\n")
+    return 1 if runner.failed else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (BadResultError, OSError) as error:
+        sys.exit(f"compare.py: {error}")
