@@ -78,12 +78,8 @@ func torchrunAddr(env environment, size int) (string, error) {
 	if host == "" {
 		return "", errors.New("MASTER_ADDR is not set")
 	}
-	// Not MASTER_PORT+1: that is what people give to their second job.
-	port := jobPort("torchrun", theirs)
-	if port == theirs {
-		port = "19999"
-	}
-	return net.JoinHostPort(host, port), nil
+	// Not MASTER_PORT+1: that is what people give to their second job. No port maps to itself.
+	return net.JoinHostPort(host, jobPort("torchrun", theirs)), nil
 }
 
 func openMPIAddr(env environment, size int) (string, error) {
