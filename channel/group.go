@@ -28,6 +28,8 @@ const defaultTimeout = 10 * time.Minute
 const (
 	tagReport = (iota + 1) << 40
 	tagSegment
+	tagPairing
+	tagShare
 )
 
 // Config holds a group's settings. See goccl.Config for those that it shares with a communicator.
@@ -61,6 +63,7 @@ type Group struct {
 	streams streamSet
 	heap    heap
 	setUps  setUps
+	links   links
 	queued  atomic.Uint64 // calls given a handle, captured ones too
 
 	diagnosis sync.Once
@@ -115,6 +118,7 @@ func (g *Group) open(ctx context.Context) (err error) {
 		return err
 	}
 	g.streams.last, g.streams.known = g.stream, []device.Stream{g.stream}
+	g.openLinks()
 	g.startMonitor()
 	return nil
 }
@@ -199,6 +203,11 @@ func (g *Group) release() error {
 	}
 	// Before the device, which may wait for the kernels of a peer that has yet to learn of this.
 	errs = append(errs, g.session.Close())
+	return errors.Join(append(errs, g.links.loan.close(g.releaseDevice))...)
+}
+
+func (g *Group) releaseDevice() error {
+	var errs []error
 	if g.dev != nil {
 		errs = append(errs, g.dev.Close())
 	}

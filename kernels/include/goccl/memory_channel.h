@@ -15,8 +15,8 @@ struct Region {
   GOCCL_INLINE bool holds(u64 offset, u64 bytes) const { return offset <= size && bytes <= size - offset; }
 };
 
-// Offsets are in bytes. An access out of range, or misaligned for its type, touches nothing, fails
-// the communicator and returns false.
+// Made by channel.Group.MemoryChannels. Offsets are in bytes. An access out of range, or
+// misaligned for its type, touches nothing, fails the communicator and returns false.
 struct MemoryChannel : Semaphore {
   Region local, remote;
   // Where packets arrive here and at the peer: the scratch if the channel has any, else the same
@@ -68,7 +68,7 @@ struct MemoryChannel : Semaphore {
   [[nodiscard]] GOCCL_INLINE bool readPacket(u64 i, u32 flag, typename Packet::Payload& data) const {
     if (!check(i < inbox.size / sizeof(Packet) && fits<Packet>(inbox, 0, 0))) return false;
     const Packet& packet = reinterpret_cast<const Packet*>(inbox.data)[i];
-    return watch->until(jobPeer(peer), [&] { return packet.poll(data, flag); });
+    return watch->until(whom(), [&] { return packet.poll(data, flag); });
   }
 
   // Waits for what the peer's putPackets sent, and unpacks it into local memory.
@@ -89,11 +89,6 @@ struct MemoryChannel : Semaphore {
   template <class T>
   static GOCCL_INLINE bool fits(Region region, u64 offset, u64 bytes) {
     return region.holds(offset, bytes) && (u64(region.data) | offset) % alignof(T) == 0 && bytes % sizeof(T) == 0;
-  }
-
-  GOCCL_INLINE bool check(bool inRange) const {
-    if (!inRange) watch->fail(Failure::range, jobPeer(peer));
-    return inRange;
   }
 };
 

@@ -1,17 +1,59 @@
-// A counting semaphore between two ranks.
+// Counting semaphores between two ranks.
 #pragma once
 
 #include <goccl/watch.h>
 
 namespace goccl {
 
-// Counts grow for ever and are compared by their difference, so launches can reuse a semaphore and
-// wrap-around does no harm. One thread at a time may signal, and one at a time may wait.
-struct Semaphore {
-  u64* inbound;  // local: the peer's signals. Then come the waits done, and the signals sent.
-  u64* remote;   // the peer's inbound count
+// The waiting half of a semaphore. Counts grow for ever and are compared by their difference, so
+// launches can reuse it and wrap-around does no harm. One thread at a time may wait or poll.
+struct Waiter {
+  u64* slot;  // local; starts with the count of the peer's signals
   Watch* watch;
-  int peer;
+  long long peer;
+
+  // Takes a signal. False after a timeout or an abort: the kernel must then return.
+  [[nodiscard]] GOCCL_INLINE bool wait() const { return waitFor(++taken()); }
+
+  // Takes a signal if there is one, as wait would.
+  [[nodiscard]] GOCCL_INLINE bool poll() const {
+    jitter();
+    // Acquire: orders the peer's signal before this thread's later accesses.
+    if (!reached(loadAcquire(slot), taken() + 1)) return false;
+    ++taken();
+    return true;
+  }
+
+  // Paces two ranks but orders no data.
+  [[nodiscard]] GOCCL_INLINE bool relaxedWait() const {
+    const u64 want = ++taken();
+    return watch->until(whom(), [&] { return reached(loadRelaxed(slot), want); });
+  }
+
+  // Waits until the peer has sent this many signals in all, and takes none. Any number of threads
+  // may call it at once.
+  [[nodiscard]] GOCCL_INLINE bool waitFor(u64 signals) const {
+    // Acquire, as in poll.
+    return watch->until(whom(), [&] { return reached(loadAcquire(slot), signals); });
+  }
+
+ protected:
+  // A cache line away from the words that the peer writes.
+  GOCCL_INLINE u64& taken() const { return slot[8]; }
+  GOCCL_INLINE int whom() const { return jobPeer(int(peer)); }
+
+  GOCCL_INLINE bool check(bool inRange) const {
+    if (GOCCL_RARELY(!inRange)) watch->fail(Failure::range, whom());
+    return inRange;
+  }
+
+ private:
+  static GOCCL_INLINE bool reached(u64 count, u64 want) { return static_cast<long long>(count - want) >= 0; }
+};
+
+// A semaphore between two kernels of one node. One thread at a time may signal.
+struct Semaphore : Waiter {
+  u64* remote;  // the peer's slot
 
   // What this thread did before, and what it has synchronised with, is visible to the peer once
   // its matching wait returns.
@@ -21,36 +63,14 @@ struct Semaphore {
     jitter();
   }
 
-  // False after a timeout or an abort: the kernel must then return.
-  [[nodiscard]] GOCCL_INLINE bool wait() const {
-    const u64 want = ++taken();
-    return watch->until(jobPeer(peer), [&] { return reached(loadAcquire(inbound), want); });
-  }
-
-  // Takes a signal if there is one, as wait would.
-  [[nodiscard]] GOCCL_INLINE bool poll() const {
-    jitter();
-    if (!reached(loadAcquire(inbound), taken() + 1)) return false;
-    ++taken();
-    return true;
-  }
-
-  // The relaxed forms pace two ranks but order no data.
+  // Paces two ranks but orders no data.
   GOCCL_INLINE void relaxedSignal() const {
     jitter();
     storeRelaxed(remote, ++sent());
   }
 
-  [[nodiscard]] GOCCL_INLINE bool relaxedWait() const {
-    const u64 want = ++taken();
-    return watch->until(jobPeer(peer), [&] { return reached(loadRelaxed(inbound), want); });
-  }
-
  private:
-  // A cache line away from the word that the peer writes.
-  GOCCL_INLINE u64& taken() const { return inbound[8]; }
-  GOCCL_INLINE u64& sent() const { return inbound[9]; }
-  static GOCCL_INLINE bool reached(u64 count, u64 want) { return static_cast<long long>(count - want) >= 0; }
+  GOCCL_INLINE u64& sent() const { return slot[9]; }
 };
 
 }  // namespace goccl
