@@ -30,3 +30,27 @@ func Load(ctx context.Context, g *channel.Group, a Sourcer, kind Kind) ([]device
 	}
 	return kernels, nil
 }
+
+// Forms is a kernel template's two instances for its parameter Whole. See goccl::Array.
+type Forms [2]device.Kernel
+
+// FormNames names the instances of kernel templates, two for each, to go in a jit.Source. The host
+// gains nothing from a second form, so there both are the general one.
+func FormNames(target device.Target, templates ...string) (names []string) {
+	for _, template := range templates {
+		general, whole := template+"<false>", template+"<true>"
+		if target.Kind == device.Host {
+			whole = general
+		}
+		names = append(names, general, whole)
+	}
+	return names
+}
+
+// For returns the form that suits a call's buffers on this rank.
+func (f Forms) For(c *Call) device.Kernel {
+	if (c.Dst.Ptr|c.Src.Ptr|uintptr(c.Bytes()))&uintptr(c.Group.VectorBytes()-1) == 0 {
+		return f[1]
+	}
+	return f[0]
+}

@@ -34,10 +34,13 @@ func NewSplit(count, vectors, blocks, shares, capacity int) Split {
 // aligned rounds a run of vectors up so that the next starts on a whole line, unless it is so
 // short that this would unbalance the work.
 func aligned(vectors int) int {
-	if vectors < 2*warp {
+	switch {
+	case vectors < 2*warp:
 		return vectors
+	case vectors < 32*warp:
+		return ceilDiv(vectors, 8) * 8
 	}
-	return ceilDiv(vectors, 8) * 8
+	return ceilDiv(vectors, warp) * warp
 }
 
 // PackArg implements [jit.Packer].

@@ -67,6 +67,9 @@ func (s Shaper) Shape(t Tuning, items, perBlock int) device.Shape {
 		shape.Blocks = 1
 		if s.hostThreads == 0 {
 			shape.Blocks = min(max(ceilDiv(items, perBlock), 1), s.maxBlocks)
+			if shape.Blocks > 16 { // an even division is worth more than the last few SMs
+				shape.Blocks -= shape.Blocks % 4
+			}
 		}
 	}
 	if shape.Threads == 0 {

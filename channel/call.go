@@ -20,6 +20,7 @@ func (g *Group) PackCall(args *jit.Args, signature *Signature) error {
 	args.Ptr(g.watch.Ptr())
 	args.Uint32(uint32(g.topology.Place))
 	args.Uint32(uint32(g.NodeRanks()))
+	args.Uint32(uint32(len(g.topology.Nodes)))
 	args.Uint64(watch.Digest((*[8]uint64)(signature)))
 	for _, word := range signature {
 		args.Uint64(word)

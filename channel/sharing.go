@@ -55,6 +55,20 @@ func (g *Group) shareDevice() error {
 	return g.checkQueues(1)
 }
 
+// machineProcesses estimates the job's processes on this machine, taking them to be alike.
+func (g *Group) machineProcesses() int {
+	onMachine, inProcess := 0, 0
+	for rank := range g.Size() {
+		if g.topology.SameMachine(rank) {
+			onMachine++
+		}
+		if g.topology.SameProcess(rank) {
+			inProcess++
+		}
+	}
+	return (onMachine + inProcess - 1) / inProcess
+}
+
 // neighbours returns the ranks on this rank's GPU, and how many of them are in this process.
 func (g *Group) neighbours() (ranks []int, inProcess int) {
 	for rank := range g.Size() {

@@ -25,6 +25,8 @@ type cudaContext struct {
 	noMulticast error        // why info.Multicast is false
 	service     cudrv.Stream // for Write, Read and Zero; never runs a kernel that waits
 
+	startsEarly bool // has programmatic dependent launch, in graphs too
+
 	// gate is read-locked to queue work. It is only ever shut with TryLock: a waiting writer
 	// would keep out the very launch that lets a running kernel finish.
 	gate sync.RWMutex
@@ -85,6 +87,7 @@ func newCUDAContext(ordinal int, driver cudrv.Driver) (*cudaContext, error) {
 		origins: map[*os.File]*cudaOrigin{},
 		created: map[cudrv.Memory]*cudaHandle{},
 	}
+	c.startsEarly = gpu.Major >= 9 && driver.Version >= 12030
 	if c.Context, err = gpu.Retain(); err != nil {
 		return nil, err
 	}

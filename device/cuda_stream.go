@@ -86,7 +86,9 @@ func (s *cudaStream) Launch(kernel Kernel, shape Shape, args []byte) error {
 		}
 		args = args[:want]
 	}
-	return s.queue(func() error { return s.ctx.Launch(s.handle, &k.function, shape.Blocks, shape.Threads, args) })
+	return s.queue(func() error {
+		return s.ctx.Launch(s.handle, &k.function, shape.Blocks, shape.Threads, shape.Early && s.ctx.startsEarly, args)
+	})
 }
 
 func (s *cudaStream) Copy(dst, src uintptr, size int) error {

@@ -26,6 +26,9 @@ type Kernel interface {
 // Shape is the size of a launch. Grids and blocks have one dimension.
 type Shape struct {
 	Blocks, Threads int
+	// Early lets the kernel start before the one ahead of it has ended, on GPUs that can. It must
+	// then call goccl::awaitEarlier, as goccl::Call does, before it touches memory.
+	Early bool
 }
 
 // seal keeps this package's interfaces from being implemented elsewhere, so that they can grow.

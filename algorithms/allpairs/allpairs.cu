@@ -8,12 +8,12 @@ using Op = GOCCL_OP;
 
 // For symmetric buffers, aligned to a vector: ranks use each other's buffers directly. The split
 // covers the whole vectors.
-extern "C" __global__ void __launch_bounds__(1024, 1)
+template <bool Whole>
+__global__ void __launch_bounds__(1024, 1)
 direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Window src, u32 readOnly) {
-  Call::run(handle, 0, [&](Call& call) {
+  Call::runTogether(handle, [&](Call& call) {  // every rank's src is ready, and its dst may be written
     const int me = call.place(), ranks = call.ranks();
-    if (!call.enter()) return false;  // every rank's src is ready, and its dst may be written
-
+    GOCCL_NO_UNROLL
     for (u32 round = 0; round < split.rounds; ++round) {
       const Span<u64> mine = split.round(round).piece<u32>(me, split.perShare);
       const Window in{src.first + mine.start * vectorBytes, src.stride}, out{dst.first + mine.start * vectorBytes, dst.stride};
@@ -28,7 +28,7 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
     }
 
     // The elements after the last whole vector are too few to share out.
-    if (split.count % Lanes<T>::count != 0 && me == ranks - 1 && thisGrid().id == 0) {
+    if (!Whole && split.count % Lanes<T>::count != 0 && me == ranks - 1 && thisGrid().id == 0) {
       Accumulator<T, Op> sum;
       GOCCL_NO_UNROLL
       for (int p = 0; p < ranks; ++p) sum.take(p, Array<T>{src.at<T>(p), split.count}.load(split.vectors));
@@ -38,6 +38,7 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
 
     if (readOnly) {
       if (!call.barrier()) return false;  // the shares are reduced, and no rank reads src any more
+      GOCCL_NO_UNROLL
       for (u32 round = 0; round < split.rounds; ++round) {
         const Span<u64> span = split.round(round);
         const Window out{dst.first + span.start * vectorBytes, dst.stride};
@@ -52,15 +53,17 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
 
 // For any other memory: shares pass through scratch. Each of the two barriers of a round also
 // shows that peers are done with the area that the next step writes, so one copy of each is enough.
-extern "C" __global__ void __launch_bounds__(512, 1)
+template <bool Whole>
+__global__ void __launch_bounds__(512, 1)
 staged(const __grid_constant__ CallHandle handle, Split split, T* dst, T* src, Window terms, Window results, u32 readOnly) {
   const u32 share = split.perShare, slots = blockIdx.x * split.perRound;
   Call::run(handle, 0, [&](Call& call) {
     const int me = call.place(), ranks = call.ranks();
+    GOCCL_NO_UNROLL
     for (u32 round = 0; round < split.rounds; ++round) {
       const Span<u64> span = split.round(round);
       const Span<u32> mine = Span<u32>{0, u32(span.size)}.piece<u32>(me, share);
-      const Array<T> in = Array<T>{src, split.count}.from(span.start), out = Array<T>{dst, split.count}.from(span.start);
+      const auto in = Array<T, Whole>{src, split.count}.from(span.start), out = Array<T, Whole>{dst, split.count}.from(span.start);
       otherShares(
           call, span.size, share, [&](int p, u32 i) { return in.load(p * share + i); },
           [&](int p, u32 i, const Vector& v) { storeVector(terms.at(p), slots + me * share + i, v); });

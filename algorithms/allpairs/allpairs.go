@@ -33,7 +33,7 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error { return algorithms.OneNode(g, name) }
 
 func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: []string{"direct", "staged"}}
+	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: algorithms.FormNames(target, "direct", "staged")}
 }
 
 func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
@@ -61,7 +61,7 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{direct: kernels[0], staged: kernels[1], scratch: scratch.Window(), shaper: algorithms.NewShaper(g, maxThreads)}
+	p := &plan{direct: algorithms.Forms(kernels), staged: algorithms.Forms(kernels[2:]), scratch: scratch.Window(), shaper: algorithms.NewShaper(g, maxThreads)}
 	p.alignment, p.roundBytes = g.VectorBytes(), stagingBytes
 	if g.Device().Info().Kind == device.Host {
 		p.alignment, p.roundBytes = 1, hostRoundBytes
@@ -70,7 +70,7 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 }
 
 type plan struct {
-	direct, staged device.Kernel
+	direct, staged algorithms.Forms
 	scratch        channel.Window
 	shaper         algorithms.Shaper
 	alignment      int // that a vector's address needs
@@ -85,6 +85,7 @@ func (p *plan) reachable(o algorithms.Operand) bool {
 func (p *plan) Launch(call *algorithms.Call) error {
 	ranks, vectorBytes := call.Group.NodeRanks(), call.Group.VectorBytes()
 	shape := p.shaper.Shape(call.Tuning, call.Vectors()/ranks, 256)
+	shape.Early = true
 	kernel, args := p.direct, call.Args()
 	if p.reachable(call.Dst) && p.reachable(call.Src) {
 		whole := call.Bytes() / vectorBytes
@@ -105,5 +106,5 @@ func (p *plan) Launch(call *algorithms.Call) error {
 	} else {
 		args.Uint32(0)
 	}
-	return call.Launch(kernel, shape)
+	return call.Launch(kernel.For(call), shape)
 }

@@ -28,19 +28,21 @@ oneshot(const __grid_constant__ CallHandle handle, const __grid_constant__ Mailb
 
 // The same for one round with at most one vector a thread. At such sizes the time goes on
 // instructions, so there are no loops, and the load is in flight while the call starts.
-extern "C" __global__ void __launch_bounds__(512, 1)
+template <bool Whole>
+__global__ void __launch_bounds__(512, 1)
 single(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, Split split, T* dst, T* src) {
   const u32 i = blockIdx.x * u32(split.perBlock) + threadIdx.x, vectors = split.vectors;
   const bool mine = threadIdx.x < u32(split.perBlock) && i < vectors;
   Vector own;
-  if (mine) own = Array<T>{src, split.count}.load(i);
+  awaitEarlier();
+  if (mine) own = Array<T, Whole>{src, split.count}.load(i);
   Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
     if (!mine) return true;
     const u32 stride = gridDim.x * split.perRound;
     mail.sendAll(call.place() * stride + i, own);
     Sums sum;
     if (!mail.reduce(i, stride, own, sum)) return false;
-    Array<T>{dst, split.count}.store(i, sum.result(call.ranks()));
+    Array<T, Whole>{dst, split.count}.store(i, sum.result(call.ranks()));
     return true;
   });
 }

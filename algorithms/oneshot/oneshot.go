@@ -31,7 +31,7 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error { return algorithms.OneNode(g, name) }
 
 func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: []string{name, "single"}}
+	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: append(algorithms.FormNames(target, "single"), name)}
 }
 
 func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
@@ -44,18 +44,20 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 		return nil, err
 	}
 	mailbox, err := g.Mailbox(ctx)
-	return &plan{kernels[0], kernels[1], mailbox, algorithms.NewShaper(g, maxThreads)}, err
+	return &plan{algorithms.Forms(kernels), kernels[2], mailbox, algorithms.NewShaper(g, maxThreads)}, err
 }
 
 type plan struct {
-	general, single device.Kernel
-	mailbox         channel.Mailbox
-	shaper          algorithms.Shaper
+	single  algorithms.Forms
+	general device.Kernel
+	mailbox channel.Mailbox
+	shaper  algorithms.Shaper
 }
 
 func (p *plan) Launch(call *algorithms.Call) error {
 	vectors, ranks := call.Vectors(), call.Group.NodeRanks()
 	shape := p.shaper.Shape(call.Tuning, vectors, 128)
+	shape.Early = true
 	args := call.Args()
 	p.mailbox.PackArg(args)
 	// A block receives its whole round from every rank.
@@ -65,7 +67,7 @@ func (p *plan) Launch(call *algorithms.Call) error {
 	args.Ptr(call.Src.Ptr)
 	// The kernels use different slots, and ranks' host devices may differ in threads.
 	if split.Rounds == 1 && split.PerBlock <= shape.Threads && !p.shaper.OnHost() {
-		return call.Launch(p.single, shape)
+		return call.Launch(p.single.For(call), shape)
 	}
 	return call.Launch(p.general, shape)
 }

@@ -4,11 +4,12 @@
 using namespace goccl;
 using T = GOCCL_TYPE;
 
-extern "C" __global__ void __launch_bounds__(512, 1)
+template <bool Whole>
+__global__ void __launch_bounds__(512, 1)
 packet(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, Split split, T* dst, T* src) {
   Mailbox::run(handle, box, split.rounds, [&](Call& call, const Mailbox& mail, u32 round) {
     const Span<u64> span = split.round(round);
-    const Array<T> in = Array<T>{src, split.count}.from(span.start), out = Array<T>{dst, split.count}.from(span.start);
+    const auto in = Array<T, Whole>{src, split.count}.from(span.start), out = Array<T, Whole>{dst, split.count}.from(span.start);
     const u32 size = span.size, share = split.perShare, mine = call.place() * share;
     const u32 terms = blockIdx.x * 2 * split.perRound, results = terms + split.perRound;
 

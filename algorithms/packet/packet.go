@@ -31,7 +31,7 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error { return algorithms.OneNode(g, name) }
 
 func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: []string{name}}
+	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: algorithms.FormNames(target, name)}
 }
 
 func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
@@ -44,23 +44,24 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 		return nil, err
 	}
 	mailbox, err := g.Mailbox(ctx)
-	return &plan{kernels[0], mailbox, algorithms.NewShaper(g, maxThreads)}, err
+	return &plan{algorithms.Forms(kernels), mailbox, algorithms.NewShaper(g, maxThreads)}, err
 }
 
 type plan struct {
-	kernel  device.Kernel
+	kernel  algorithms.Forms
 	mailbox channel.Mailbox
 	shaper  algorithms.Shaper
 }
 
 func (p *plan) Launch(call *algorithms.Call) error {
 	vectors, ranks := call.Vectors(), call.Group.NodeRanks()
-	shape := p.shaper.Shape(call.Tuning, (vectors+ranks-1)/ranks, 64)
+	shape := p.shaper.Shape(call.Tuning, (vectors+ranks-1)/ranks, 256)
+	shape.Early = true
 	args := call.Args()
 	p.mailbox.PackArg(args)
 	// A block receives a round of terms, and then a round of results.
 	algorithms.NewSplit(call.Count, vectors, shape.Blocks, ranks, p.mailbox.Slots()/shape.Blocks/2).PackArg(args)
 	args.Ptr(call.Dst.Ptr)
 	args.Ptr(call.Src.Ptr)
-	return call.Launch(p.kernel, shape)
+	return call.Launch(p.kernel.For(call), shape)
 }

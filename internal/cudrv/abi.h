@@ -22,6 +22,11 @@ typedef struct {
 } cu_allocation;
 
 typedef struct {
+  int id;
+  int value[16] __attribute__((aligned(8)));
+} cu_launch_attribute;
+
+typedef struct {
   unsigned grid[3], block[3], shared_bytes;
   cu_handle stream;
   void *attributes;
@@ -81,6 +86,7 @@ typedef struct {
   X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES, 200) \
   X(CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, 100) \
   X(CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES, 200) \
+  X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   X(CU_LAUNCH_PARAM_END_AS_INT, 0) \
   X(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, 1) \
   X(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 2)
@@ -91,6 +97,7 @@ enum { CUDRV_CONSTANTS(CUDRV_ENUMERATOR) };
 // Each entry is a symbol, with its version, and its parameters. All return a status.
 #define CUDRV_FUNCTIONS(X) \
   X(cuInit, unsigned) \
+  X(cuDriverGetVersion, int *) \
   X(cuGetErrorName, int, const char **) \
   X(cuGetErrorString, int, const char **) \
   X(cuDeviceGetCount, int *) \

@@ -47,8 +47,10 @@ static void leave(int pushed) {
 CUDRV_ALL(DEFINE)
 
 int cudrv_launch(cu_handle context, cu_handle stream, cu_handle function, unsigned blocks,
-                 unsigned threads, void *args, size_t size) {
-  cu_launch_config config = {.grid = {blocks, 1, 1}, .block = {threads, 1, 1}, .stream = stream};
+                 unsigned threads, unsigned early, void *args, size_t size) {
+  cu_launch_attribute overlap = {K_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+  cu_launch_config config = {.grid = {blocks, 1, 1}, .block = {threads, 1, 1}, .stream = stream,
+                             .attributes = &overlap, .attribute_count = early};
   void *extra[] = {(void *)K_CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, args,
                    (void *)K_CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, &size,
                    (void *)K_CU_LAUNCH_PARAM_END_AS_INT};

@@ -32,6 +32,6 @@ const char *cudrv_name(int i, int *optional);
 void cudrv_bind(int i, void *function);
 
 int cudrv_launch(cu_handle context, cu_handle stream, cu_handle function, unsigned blocks,
-                 unsigned threads, void *args, size_t size);
+                 unsigned threads, unsigned early, void *args, size_t size);
 
 #endif

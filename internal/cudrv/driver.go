@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"sync"
 
 	"github.com/goccl/goccl/internal/dl"
@@ -21,15 +20,10 @@ var ErrNoGPU = errors.New("no CUDA GPU")
 
 // Driver describes the loaded driver.
 type Driver struct {
-	GPUs   int
-	Queues int // hardware queues that a context spreads its streams over
+	GPUs    int
+	Version int // of CUDA: 1000 × major + 10 × minor
+	Queues  int // hardware queues that a context spreads its streams over
 }
-
-const (
-	queuesSetting = "CUDA_DEVICE_MAX_CONNECTIONS"
-	defaultQueues = 8
-	mostQueues    = 32
-)
 
 // Load loads and initialises the driver, once.
 var Load = sync.OnceValues(func() (Driver, error) {
@@ -51,7 +45,9 @@ var Load = sync.OnceValues(func() (Driver, error) {
 	if err := check("cuInit", status); err != nil {
 		return Driver{}, fmt.Errorf("%w; check that nvidia-smi works", err)
 	}
-	return Driver{GPUs: int(count), Queues: queues}, nil
+	var version C.int
+	err := check("cuDriverGetVersion", C.in_cuDriverGetVersion(0, &version))
+	return Driver{GPUs: int(count), Version: int(version), Queues: queues}, err
 })
 
 func bind() error {
@@ -77,25 +73,6 @@ func bind() error {
 	}
 }
 
-// chooseQueues asks for all the queues there are, unless the user or an earlier cuInit has
-// chosen. A kernel that waits holds up every stream that shares its queue.
-func chooseQueues() int {
-	if text, set := os.LookupEnv(queuesSetting); set {
-		if n, err := strconv.Atoi(text); err == nil && n > 0 {
-			return min(n, mostQueues)
-		}
-		return defaultQueues
-	}
-	var count C.int
-	if C.in_cuDeviceGetCount(0, &count) != C.K_CUDA_ERROR_NOT_INITIALIZED {
-		return defaultQueues
-	}
-	if os.Setenv(queuesSetting, strconv.Itoa(mostQueues)) != nil {
-		return defaultQueues
-	}
-	return mostQueues
-}
-
 // Error is a failed driver call.
 type Error struct {
 	Call   string
@@ -110,6 +87,9 @@ func (e *Error) Error() string {
 	message := fmt.Sprintf("%s: %s (%s)", e.Call, C.GoString(text), C.GoString(name))
 	if e.Status == C.K_CUDA_ERROR_OUT_OF_MEMORY {
 		message += "; free some memory or ask for less"
+	}
+	if e.Call == "cuDevicePrimaryCtxRetain" && mpsRuns() {
+		message += "; the MPS server may be out of queues, so try a lower " + queuesSetting
 	}
 	return message
 }

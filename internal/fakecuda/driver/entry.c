@@ -50,7 +50,7 @@ static int admit(int number, int device) {
     gpu = gpu_of(device);
     return gpu < 0 ? INVALID_DEVICE : record(&machine->calls[number]);
   }
-  if (starts("cuDevice") || starts("cuThread") || strstr(call, "Current")) return 0;
+  if (starts("cuDevice") || starts("cuDriver") || starts("cuThread") || strstr(call, "Current")) return 0;
   // The real driver lets a few more calls do without a context. None of goccl's should.
   if (gpu < 0) return violation(INVALID_CONTEXT, "no context is current");
   return record(&machine->calls[number]);

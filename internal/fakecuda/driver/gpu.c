@@ -43,6 +43,8 @@ static int do_cuInit(unsigned flags) {
 
 static int check_device(int device) { return gpu_of(device) < 0 ? INVALID_DEVICE : 0; }
 
+static int do_cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+
 static int do_cuDeviceGetCount(int *count) { return *count = visible_count, 0; }
 
 static int do_cuDeviceGet(int *device, int ordinal) { return check_device(*device = ordinal); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <goccl/grid_barrier.h>
+#include <goccl/launch.h>
 #include <goccl/window.h>
 
 namespace goccl {
@@ -24,6 +25,7 @@ struct CallHandle {
   Window control;
   Watch* watch;
   int place, ranks;  // on this node
+  int nodes;
   u64 digest;        // of the signature
   u64 signature[signatureWords];
 };
@@ -40,7 +42,19 @@ class Call {
   template <class Body>
   static GOCCL_INLINE void run(const CallHandle& handle, u32 epochs, Body body) {
     Call call(handle);
+    awaitEarlier();
     if (call.start(epochs)) call.finish(body(call));
+  }
+
+  // Runs body(call) after a barrier, so that the peers' earlier kernels and copies are done and
+  // visible. It is quicker than beginning the body with one.
+  template <class Body>
+  static GOCCL_INLINE void runTogether(const CallHandle& handle, Body body) {
+    Call call(handle);
+    awaitEarlier();
+    // Orders earlier work on the stream before the barrier's signals, while the call starts.
+    if (call.hasPeer()) fence();
+    if (call.start(0)) call.finish(call.meet<false>() && body(call));
   }
 
   GOCCL_INLINE int place() const { return handle_.place; }
@@ -73,14 +87,11 @@ class Call {
   // false if any of them passes false, or after a timeout or an abort.
   [[nodiscard]] GOCCL_INLINE bool barrier(bool ok = true) { return __syncthreads_and(ok) && meet<true>(); }
 
-  // A cheaper barrier for the very start of a call, before the block has touched any memory. It
-  // makes the peers' earlier kernels and copies visible.
-  [[nodiscard]] GOCCL_INLINE bool enter() { return meet<true>(); }
-
-  // Lets a call with no barrier check agreement while its data travels. Call it first of all.
+  // Lets a call with no barrier check agreement while its data travels. Every block calls it,
+  // first of all.
   GOCCL_INLINE void greet() {
     greeted_ = true;
-    if (greeter()) eachPeer([&](int p) { jitter(), storeRelaxed(flag(p, parity_, place()), token_); });
+    greeter_ ? sayHello() : admit();
   }
 
  private:
@@ -90,7 +101,6 @@ class Call {
   GOCCL_INLINE explicit Call(const CallHandle& handle) : handle_(handle) {}
 
   GOCCL_INLINE Counters* counters() const { return handle_.control.at<Counters>(place()); }
-  static GOCCL_INLINE bool greeter() { return blockIdx.x == gridDim.x - 1; }
 
   GOCCL_INLINE u64* flag(int owner, u32 row, int writer) const {
     return reinterpret_cast<u64*>(handle_.control.at(owner) + flagsOffset + (row * ranks() + writer) * flagBytes);
@@ -103,6 +113,18 @@ class Call {
     for (int i = blockDim.x - threadIdx.x; i < ranks(); i += blockDim.x) f(after(i));
   }
 
+  GOCCL_INLINE bool hasPeer() const { return int(blockDim.x - threadIdx.x) < ranks(); }
+
+  // Other nodes' ranks may share the GPU too, and nothing here shows that they are running.
+  GOCCL_INLINE void admit() const {
+    if (handle_.nodes == 1) admitLater();
+  }
+
+  GOCCL_INLINE void sayHello() const {
+    eachPeer([&](int p) { jitter(), storeRelaxed(flag(p, parity_, place()), token_); });
+  }
+
+  // A barrier. Without Release, the threads that signal have fenced already.
   template <bool Release>
   GOCCL_INLINE bool meet() {
     const u32 row = helloRows + (blockIdx.x * 2 + parity_) * 2 + steps_ % 2;
@@ -114,7 +136,7 @@ class Call {
       const u64* arrival = flag(place(), row, p);
       ok = ok && watch()->until(nodePeer(p), [&] { return loadAcquire(arrival) == value; });
     });
-    if (!GOCCL_RARELY(!__syncthreads_and(ok))) return true;
+    if (!GOCCL_RARELY(!__syncthreads_and(ok))) return admit(), true;
     // This rank's buffers are about to be given back. A slow peer that reads them after that
     // must not then find our signal and report success.
     eachPeer([&](int p) { storeRelaxed(flag(p, row, place()), ~value); });
@@ -125,17 +147,18 @@ class Call {
     struct alignas(16) Start {
       u64 number;
       u32 epoch;  // the last one used
-      u32 refused;
+      u16 refused, last;
     };
     __shared__ Start shared;
-    const bool starter = threadIdx.x == blockDim.x - 1;
+    const bool starter = threadIdx.x == 0;
     Counters* c = counters();
     if (starter) {
-      const u64 number = fetchAddRelaxed(&c->started, detail::arrivalShare()) >> detail::arrivalBits;
+      const u64 share = detail::arrivalShare(), before = fetchAddRelaxed(&c->started, share);
+      const u64 number = before >> detail::arrivalBits;
       const u64 finished = loadRelaxed(&c->finished) >> detail::arrivalBits;
       const u32 even = loadRelaxed(&c->epoch[0]), odd = loadRelaxed(&c->epoch[1]);
       const bool failed = loadRelaxed(&watch()->failed);
-      shared = {number, number % 2 ? odd : even, failed || finished != number};
+      shared = {number, number % 2 ? odd : even, failed || finished != number, u16(((before + share) ^ before) >> detail::arrivalBits & 1)};
     }
     __syncthreads();
     const Start found = shared;
@@ -147,7 +170,8 @@ class Call {
     parity_ = found.number % 2;
     wrapped_ = found.epoch + epochs < epochs;
     epoch_ = wrapped_ ? 1 : found.epoch + 1;
-    if (starter && blockIdx.x == 0) {
+    greeter_ = found.last;  // so a hello shows that all of a rank's blocks are running
+    if (threadIdx.x == blockDim.x - 1 && blockIdx.x == 0) {
       storeRelaxed(&c->epoch[parity_ ^ 1], u32(epoch_ - 1 + epochs));
       record(found.number);
     }
@@ -164,11 +188,15 @@ class Call {
   }
 
   GOCCL_INLINE void finish(bool ok) {
-    if (greeter() && (greeted_ || steps_ == 0)) {
-      if (!greeted_) greet();
+    if (greeted_ ? greeter_ : steps_ == 0 && blockIdx.x == gridDim.x - 1) {
+      if (!greeted_) sayHello();
       eachPeer([&](int p) {
         ok = ok && watch()->until(nodePeer(p), [&] { return loadRelaxed(flag(place(), parity_, p)) == token_; });
       });
+#ifndef GOCCL_HOST
+      // The last warp has all the peers, unless there are very many.
+      if (greeted_ && ranks() <= 32 && blockDim.x % 32 == 0 && threadIdx.x >= blockDim.x - 32) __syncwarp(), admit();
+#endif
     }
     __syncthreads();
     if (threadIdx.x == 0) addRelaxed(&counters()->finished, detail::arrivalShare());
@@ -177,7 +205,7 @@ class Call {
   const CallHandle& handle_;
   u64 token_;
   u32 parity_, epoch_, steps_ = 0;
-  bool wrapped_, greeted_ = false;
+  bool wrapped_, greeter_, greeted_ = false;
 };
 
 }  // namespace goccl

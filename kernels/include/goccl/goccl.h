@@ -4,6 +4,7 @@
 #include <goccl/call.h>
 #include <goccl/copy.h>
 #include <goccl/grid_barrier.h>
+#include <goccl/launch.h>
 #include <goccl/mailbox.h>
 #include <goccl/memory_channel.h>
 #include <goccl/packet.h>

@@ -40,8 +40,9 @@ GOCCL_INLINE void storeVector(void* base, u64 i, const Vector& v) {
 }
 
 // An array of any length and any element-aligned address. Its last vector may be partial: it is
-// padded with zeros when loaded, and nothing beyond the array is touched.
-template <class T>
+// padded with zeros when loaded, and nothing beyond the array is touched. Whole promises an aligned
+// address and no partial vector, which makes for much shorter code.
+template <class T, bool Whole = false>
 struct Array {
   GOCCL_INLINE Array(T* data, u64 count) : data(data), count(count), whole_(vectorAligned(data) ? count / lanes : 0) {}
 
@@ -67,9 +68,9 @@ struct Array {
   static constexpr int lanes = Lanes<T>::count;
   const u64 whole_;  // vectors that take one access each
 
-  GOCCL_INLINE bool whole(u32 i) const { return i < u32(lesser<u64>(whole_, ~0u)); }
+  GOCCL_INLINE bool whole(u32 i) const { return Whole || i < u32(lesser<u64>(whole_, ~0u)); }
   template <class Index>
-  GOCCL_INLINE bool whole(Index i) const { return u64(i) < whole_; }
+  GOCCL_INLINE bool whole(Index i) const { return Whole || u64(i) < whole_; }
   GOCCL_INLINE int used(u64 i) const { return int(lesser<u64>(lanes, count - i * lanes)); }
 
   static __device__ __noinline__ Vector loadLanes(const T* from, int n) {
