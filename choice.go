@@ -7,8 +7,10 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/tuning"
 )
+
+const noLimit = math.MaxInt
 
 // rule says how to run messages up to a size.
 type rule struct {
@@ -17,41 +19,97 @@ type rule struct {
 	Tuning    algorithms.Tuning
 }
 
-// choice picks algorithms. It depends only on what all ranks agree on.
+// rules holds a list for each kind of memory. The first rule that fits applies, and the last has
+// no limit.
+type rules struct{ symmetric, ordinary []rule }
+
+// choice picks algorithms and their tunings. It depends only on what all ranks agree on.
 type choice struct {
-	symmetric, ordinary []rule // by size; the last has no limit
+	comm    *Comm
+	results []tuning.Result    // rank 0's, for this kind of job
+	known   map[planKey]*rules // by the algorithm asked for; "" is the automatic choice
 }
 
 func (ch *choice) open(ctx context.Context, c *Comm) error {
-	ranks := c.Size()
-	small, medium := 256<<10/ranks, 512<<10
-	if c.Device().Info().Kind == device.Host {
-		small, medium = 256, 256
-	}
-	ch.symmetric = []rule{{MaxBytes: small, Algorithm: "oneshot"}, {MaxBytes: medium, Algorithm: "packet"}, {MaxBytes: math.MaxInt, Algorithm: "allpairs"}}
-	ch.ordinary = ch.symmetric
-	return c.group.SetUp(ctx, fmt.Sprintf("open with Deterministic %v", c.cfg.Deterministic), func(context.Context) error { return nil })
+	ch.comm, ch.known = c, map[planKey]*rules{}
+	return c.group.SetUp(ctx, fmt.Sprintf("open with Deterministic %v", c.cfg.Deterministic), ch.shareResults)
 }
 
-func (ch *choice) pick(r *request) *rule {
-	rules := ch.ordinary
+// pick returns the rule for a request. algorithm may be empty.
+func (ch *choice) pick(r *request, algorithm string) *rule {
+	all := ch.rules(planKey{r.collective, r.kind, algorithm})
+	list := all.ordinary
 	if r.dst.Symmetric != nil && r.src.Symmetric != nil {
-		rules = ch.symmetric
+		list = all.symmetric
 	}
 	i := 0
-	for r.count*r.kind.Type.Size() > rules[i].MaxBytes {
+	for bytes := r.count * r.kind.Type.Size(); bytes > list[i].MaxBytes; {
 		i++
 	}
-	return &rules[i]
+	return &list[i]
 }
 
-// candidates returns every algorithm that pick may name.
-func (ch *choice) candidates(algorithms.Collective, algorithms.Kind) []string {
-	var names []string
-	for _, r := range slices.Concat(ch.symmetric, ch.ordinary) {
+// candidates returns every algorithm that pick may name for a key.
+func (ch *choice) candidates(key planKey) (names []string) {
+	all := ch.rules(key)
+	for _, r := range slices.Concat(all.symmetric, all.ordinary) {
 		if !slices.Contains(names, r.Algorithm) {
 			names = append(names, r.Algorithm)
 		}
 	}
 	return names
+}
+
+func (ch *choice) rules(key planKey) *rules {
+	if found := ch.known[key]; found != nil {
+		return found
+	}
+	defaults := ch.comm.defaultRules(key.collective)
+	found := &rules{ch.list(key, defaults.symmetric, true), ch.list(key, defaults.ordinary, false)}
+	ch.known[key] = found
+	return found
+}
+
+// list narrows the defaults to what key can use, and lays the tuned results over them.
+func (ch *choice) list(key planKey, defaults []rule, symmetric bool) []rule {
+	allowed := func(name string) bool {
+		if key.algorithm != "" {
+			return name == key.algorithm
+		}
+		return ch.automatic(key, name)
+	}
+	var list []rule
+	if key.algorithm == "" && len(defaults) > 0 {
+		last := len(defaults) - 1
+		list = slices.DeleteFunc(slices.Clone(defaults[:last]), func(r rule) bool { return !allowed(r.Algorithm) })
+		list = append(list, defaults[last])
+	} else {
+		list = []rule{{MaxBytes: noLimit, Algorithm: key.algorithm}}
+	}
+	if key.collective != algorithms.AllReduce {
+		return list
+	}
+	return overlay(list, slices.DeleteFunc(slices.Clone(ch.results), func(r tuning.Result) bool {
+		return r.Symmetric != symmetric || !allowed(r.Algorithm) || r.Tuning.Blocks > ch.comm.group.MaxBlocks()
+	}))
+}
+
+// automatic reports whether the automatic choice may use an algorithm.
+func (ch *choice) automatic(key planKey, name string) bool {
+	c := ch.comm
+	a, err := algorithms.Lookup(key.collective, name)
+	if err != nil || a.Check(c.group, key.kind) != nil {
+		return false
+	}
+	if key.collective != algorithms.AllReduce {
+		return true
+	}
+	if len(c.group.Topology().Nodes) == 1 {
+		return name == "oneshot" || name == "packet" || name == "allpairs" || name == "nvls" && c.hasSwitch
+	}
+	if !c.cfg.Deterministic {
+		return true
+	}
+	defaults := c.defaultRules(key.collective)
+	return slices.ContainsFunc(defaults.ordinary, func(r rule) bool { return r.Algorithm == name })
 }

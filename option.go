@@ -12,13 +12,15 @@ type Option struct {
 	algorithm string
 	stream    device.Stream
 	tuning    algorithms.Tuning
+	tuned     bool
 }
 
 // WithAlgorithm names the algorithm to use in place of the automatic choice.
 func WithAlgorithm(name string) Option { return Option{algorithm: name} }
 
-// WithTuning sets the algorithm's launch shape and settings. Every rank must give the same.
-func WithTuning(t algorithms.Tuning) Option { return Option{tuning: t} }
+// WithTuning sets the algorithm's launch shape and settings, in place of those in the tuning file.
+// Every rank must give the same.
+func WithTuning(t algorithms.Tuning) Option { return Option{tuning: t, tuned: true} }
 
 // WithStream queues the call on a stream of the communicator's device; its WrapStream adopts a
 // CUstream. The call still follows the communicator's earlier ones, on whichever streams they are.
@@ -28,7 +30,9 @@ func merge(opts []Option) (all Option) {
 	for i := range opts {
 		o := &opts[i]
 		all.algorithm = cmp.Or(o.algorithm, all.algorithm)
-		all.tuning = cmp.Or(o.tuning, all.tuning)
+		if o.tuned {
+			all.tuning, all.tuned = o.tuning, true
+		}
 		if o.stream != nil {
 			all.stream = o.stream
 		}

@@ -45,11 +45,7 @@ func (c *Comm) prepareAll(collective algorithms.Collective, kind algorithms.Kind
 		return err
 	}
 	defer c.turn.Unlock()
-	names := []string{o.algorithm}
-	if o.algorithm == "" {
-		names = c.choice.candidates(collective, kind)
-	}
-	for _, name := range names {
+	for _, name := range c.choice.candidates(planKey{collective, kind, o.algorithm}) {
 		key := planKey{collective, kind, name}
 		if c.plans[key] != nil {
 			continue
@@ -88,11 +84,9 @@ func (c *Comm) prepare(key planKey, setUp func(context.Context, string, func(con
 
 // queue launches a request, preparing for it first if need be. It needs the turn.
 func (c *Comm) queue(r *request, o *Option) error {
-	if o.algorithm == "" {
-		picked := c.choice.pick(r)
-		if o.algorithm = picked.Algorithm; o.tuning == (algorithms.Tuning{}) {
-			o.tuning = picked.Tuning
-		}
+	picked := c.choice.pick(r, o.algorithm)
+	if o.algorithm = picked.Algorithm; !o.tuned {
+		o.tuning = picked.Tuning
 	}
 	if err := checkTuning(o.tuning); err != nil {
 		return c.errorf("%w", err)
