@@ -37,6 +37,7 @@ type hub struct {
 
 	mu       sync.Mutex
 	visitors map[*net.TCPConn]time.Time // not yet members: when accepted, or zero once they proved the secret
+	lastPass time.Time                  // when a visitor last did
 	warned   bool                       // about a visitor
 	first    int                        // the rank that set the size
 	members  []*member                  // by rank; nil until it joins

@@ -128,6 +128,28 @@ func TestCrowdOfSilentStrangersIsBounded(t *testing.T) {
 	}
 }
 
+func TestSlowCrowdIsKeptWhileSomePass(t *testing.T) {
+	cfg := byID(t, 2)
+	h := hubOf(t, cfg)
+	join(t, cfg)
+	var slow net.Conn
+	for range maxVisitors {
+		slow = dialHub(t, h)
+	}
+	eventually(t, "the hub is full", func() bool { return !h.makeRoom() })
+	h.mu.Lock()
+	if h.lastPass.IsZero() {
+		t.Error("the ranks' handshakes were not noted")
+	}
+	h.lastPass = time.Now().Add(long)
+	for conn := range h.visitors {
+		h.visitors[conn] = time.Now().Add(-2 * crowdedLimit)
+	}
+	h.mu.Unlock()
+	h.makeRoom()
+	must(t, auth.Client(slow, h.secret, authPurpose))
+}
+
 func TestMalformedFrameFromAMemberNamesIt(t *testing.T) {
 	for _, bad := range [][]byte{frame(99), frame(kindWelcome), frame(kindEnter, []byte{9}), message{peer: 3}.encode()} {
 		all := join(t, byID(t, 3))

@@ -11,7 +11,8 @@ import (
 )
 
 // Silent strangers must neither use up the process's descriptors nor keep ranks out. So the hub
-// takes maxVisitors at a time, and while it is that full a handshake gets only crowdedLimit.
+// takes maxVisitors at a time. If it is that full and nobody has passed the handshake for
+// crowdedLimit, it drops those older than that. While some pass, the rest may be just slow ranks.
 const (
 	maxVisitors  = 256
 	crowdedLimit = time.Second
@@ -51,7 +52,7 @@ func (h *hub) makeRoom() bool {
 		return true
 	}
 	for conn, since := range h.visitors {
-		if !since.IsZero() && time.Since(since) > crowdedLimit {
+		if !since.IsZero() && min(time.Since(since), time.Since(h.lastPass)) > crowdedLimit {
 			_ = conn.SetReadDeadline(since) // unlike Close, harmless to one that has just passed
 		}
 	}
@@ -90,7 +91,7 @@ func (h *hub) receive(conn *net.TCPConn) (*member, error) {
 		return nil, err
 	}
 	h.mu.Lock()
-	h.visitors[conn] = time.Time{}
+	h.visitors[conn], h.lastPass = time.Time{}, time.Now()
 	h.mu.Unlock()
 	_ = conn.SetDeadline(time.Now().Add(silenceLimit)) // fails only if the read does too
 	k, body, err := readFrame(conn)
