@@ -77,7 +77,9 @@ func Server(conn net.Conn, secret []byte, purpose string) error {
 			return err
 		}
 		if err := expect(conn, proof(secret, 'c', theirs, mine, purpose)); err != nil {
-			_, _ = conn.Write(make([]byte, sha256.Size)) // a courtesy: err stands either way
+			if errors.Is(err, ErrSecret) { // a client that was only slow must try again
+				_, _ = conn.Write(make([]byte, sha256.Size)) // a courtesy: err stands either way
+			}
 			return err
 		}
 		_, err = conn.Write(proof(secret, 's', theirs, mine, purpose))

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 )
 
@@ -131,6 +132,13 @@ func TestSilenceEnds(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 		hangUp.Stop()
+	}
+}
+
+func TestLateProofIsNotCalledWrong(t *testing.T) {
+	conn := &tape{in: io.MultiReader(bytes.NewReader(newGreeting()), iotest.ErrReader(os.ErrDeadlineExceeded))}
+	if err := Server(conn, secret, "test"); !errors.Is(err, os.ErrDeadlineExceeded) || conn.out.Len() != greetingSize {
+		t.Errorf("sent %d bytes, and returned %v", conn.out.Len(), err)
 	}
 }
 
