@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goccl/goccl/internal/bench"
+	"github.com/goccl/goccl/internal/bench/chart"
 )
 
 func newBench() *cobra.Command {
@@ -19,7 +21,8 @@ With no sizes it runs a short sweep. Under a launcher it is one process of the j
 and only rank 0 prints.`
 	cmd.Example = `  goccl bench
   goccl bench -g 8 -b 1K -e 64M -f 4 -d bfloat16 --algo all
-  goccl launch -n 8 --mps -- goccl bench -R 2 -G 9 -n 200 --sizes 1K,2M,256M:10 --json run.json`
+  goccl launch -n 8 --mps -- goccl bench -R 2 -G 9 -n 200 --sizes 1K,2M,256M:10 --json run.json
+  goccl bench --from run.json --plot run.svg`
 	for i := range bench.Collectives {
 		cmd.AddCommand(newCollective(&bench.Collectives[i]))
 	}
@@ -31,6 +34,7 @@ and only rank 0 prints.`
 type benchFlags struct {
 	jobFlags
 	json string
+	plot string // only collectives have the flag
 }
 
 func (f *benchFlags) addTo(cmd *cobra.Command, alone int) {
@@ -51,7 +55,7 @@ func (f *benchFlags) measure(cmd *cobra.Command, do func(context.Context, bench.
 		return err
 	}
 	if job.Leads() {
-		if err := checkWritable(f.json); err != nil {
+		if err := cmp.Or(checkWritable(f.json), checkWritable(f.plot)); err != nil {
 			return err
 		}
 	}
@@ -66,6 +70,9 @@ func (f *benchFlags) measure(cmd *cobra.Command, do func(context.Context, bench.
 	}
 	if f.json != "" {
 		err = errors.Join(err, report.Save(f.json))
+	}
+	if f.plot != "" && err == nil {
+		err = chart.Save(f.plot, report)
 	}
 	return err
 }

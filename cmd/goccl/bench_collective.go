@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goccl/goccl/internal/bench"
+	"github.com/goccl/goccl/internal/bench/chart"
 )
 
 // collectiveFlags are nccl-tests' flags, and a few of our own.
@@ -17,6 +18,7 @@ type collectiveFlags struct {
 	options   bench.Options
 	replays   int
 	registers []int
+	from      []string
 }
 
 func newCollective(c *bench.Collective) *cobra.Command {
@@ -26,6 +28,9 @@ func newCollective(c *bench.Collective) *cobra.Command {
 		Short:   c.Summary,
 		Example: "  goccl bench " + c.Name + " -g 8 -b 8 -e 128M -f 2",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if len(f.from) > 0 {
+				return plotSaved(f.plot, f.from)
+			}
 			if err := f.settle(cmd); err != nil {
 				return err
 			}
@@ -59,11 +64,15 @@ func (f *collectiveFlags) addTo(cmd *cobra.Command) {
 	flags.IntVar(&o.Tuning.Depth, "depth", 0, "hier: rounds in flight")
 	flags.IntVar(&o.Tuning.Width, "width", 0, "nvls: elements in one instruction")
 	f.benchFlags.addTo(cmd, 4)
+	addPlotFlags(cmd, &f.plot, &f.from)
 }
 
 // settle completes the options from the flags that do not map onto them directly.
 func (f *collectiveFlags) settle(cmd *cobra.Command) (err error) {
 	o := &f.options
+	if _, err := chart.Format(f.plot); err != nil && f.plot != "" {
+		return err
+	}
 	if f.replays != 0 {
 		o.Graph, o.Samples = true, f.replays
 	}

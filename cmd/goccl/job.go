@@ -25,13 +25,17 @@ func (f *jobFlags) addTo(cmd *cobra.Command, alone int) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.IntVarP(&f.local, "ngpus", "g", 0, fmt.Sprintf("ranks in this process (default %d, or 1 under a launcher)", alone))
-	flags.StringVar(&f.cfg.Device, "device", "", "cuda, cuda:N, host or host:check (default GOCCL_DEVICE, else a GPU if there is one)")
+	addDeviceFlag(cmd, &f.cfg.Device)
 	flags.IntVar(&f.cfg.RanksPerNode, "ranks-per-node", 0, "treat each run of this many ranks as a node")
 	flags.StringVar(&f.cfg.Net, "net", "", "between nodes: ib or tcp (default GOCCL_NET, else ib if all have it)")
-	flags.IntVarP(&f.seconds, "timeout", "T", 0, "longest wait for a peer, in seconds (default GOCCL_TIMEOUT, else 600)")
+	flags.IntVarP(&f.seconds, "timeout", "T", 0, "longest wait for a peer, in `seconds` (default GOCCL_TIMEOUT)")
 	f.limit.addTo(cmd)
-	complete(cmd, "device", "cuda", "host", "host:check")
 	complete(cmd, "net", "ib", "tcp")
+}
+
+func addDeviceFlag(cmd *cobra.Command, name *string) {
+	cmd.Flags().StringVar(name, "device", "", "cuda, cuda:N, host or host:check (default GOCCL_DEVICE, else a GPU if there is one)")
+	complete(cmd, "device", "cuda", "host", "host:check")
 }
 
 func (f *jobFlags) find(cmd *cobra.Command) (bench.Job, error) {

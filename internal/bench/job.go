@@ -44,12 +44,23 @@ func (j Job) Run(ctx context.Context, do func(*goccl.Comm) error) error {
 	if j.Local == j.Config.Size {
 		return goccl.Run(ctx, j.Config, do)
 	}
+	return j.Each(func(cfg goccl.Config) error { return runRank(ctx, cfg, do) })
+}
+
+// Each calls do at once for each of this process's ranks, with what it needs to join the job.
+func (j Job) Each(do func(goccl.Config) error) (err error) {
+	if j.Local == j.Config.Size {
+		if j.Config.ID, err = bootstrap.NewLoopbackID(); err != nil {
+			return err
+		}
+		j.Config.Addr = ""
+	}
 	errs := make([]error, j.Local)
 	var ranks sync.WaitGroup
 	for i := range j.Local {
 		cfg := j.Config
 		cfg.Rank += i
-		ranks.Go(func() { errs[i] = runRank(ctx, cfg, do) })
+		ranks.Go(func() { errs[i] = do(cfg) })
 	}
 	ranks.Wait()
 	return cmp.Or(errs...)

@@ -42,7 +42,7 @@ func (r *Recorder) begin(name string, s Setting, m Method) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.report.Benchmark, r.report.Setting, r.report.Method = name, s, m
-	fmt.Fprintf(r.w, "# goccl bench %s: %s\n", name, s)
+	fmt.Fprintf(r.w, "# goccl bench %s: %s, device %s\n", name, s.Placement(), s.Kind)
 	for rank, member := range s.Members {
 		where := member.Device
 		if member.PCI != "" {
@@ -53,16 +53,13 @@ func (r *Recorder) begin(name string, s Setting, m Method) {
 	if s.Kind == device.CUDA && s.Sharers > 1 {
 		fmt.Fprintln(r.w, "# Ranks share a GPU: this measures protocol cost and memory traffic, not NVLink.")
 	}
-	how := "runs of eager calls"
-	if m.Graph {
-		how = "graph replays"
-	}
-	fmt.Fprintf(r.w, "# Times are the slowest rank's, and the median of %d %s.\n#\n", m.Samples, how)
+	fmt.Fprintf(r.w, "# Times are the slowest rank's, and the median of %d samples of %s.\n#\n", m.Samples, m)
 }
 
-func (s Setting) String() string {
-	text := fmt.Sprintf("%s in %s on %s, device %s", counted(s.Ranks, "rank", "ranks"),
-		counted(s.Processes, "process", "processes"), counted(s.Nodes, "node", "nodes"), s.Kind)
+// Placement says how the ranks are spread.
+func (s Setting) Placement() string {
+	text := fmt.Sprintf("%s in %s on %s", counted(s.Ranks, "rank", "ranks"),
+		counted(s.Processes, "process", "processes"), counted(s.Nodes, "node", "nodes"))
 	if s.MPS {
 		text += " under MPS"
 	}
@@ -78,14 +75,16 @@ func counted(n int, one, many string) string {
 
 func (r *Recorder) table(head string) { fmt.Fprint(r.w, head) }
 
-// variant names what the table's columns do not show.
-func (row *Row) variant() string {
-	text := row.Algorithm
-	if row.Tuning != (algorithms.Tuning{}) {
-		text += " (" + row.Tuning.String() + ")"
+// Label names the row's algorithm, with its tuning if one was given.
+func (row *Row) Label() string {
+	if row.Tuning == (algorithms.Tuning{}) {
+		return row.Algorithm
 	}
-	return text + ", " + string(row.Memory) + " memory"
+	return row.Algorithm + " (" + row.Tuning.String() + ")"
 }
+
+// variant names what the table's columns do not show.
+func (row *Row) variant() string { return row.Label() + ", " + string(row.Memory) + " memory" }
 
 func (r *Recorder) row(row Row) {
 	r.mu.Lock()

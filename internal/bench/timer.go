@@ -18,6 +18,13 @@ type Method struct {
 	Graph   bool `json:"graph"`   // a sample is one replay of a graph of the calls
 }
 
+func (m Method) String() string {
+	if m.Graph {
+		return "graph replay"
+	}
+	return "eager calls"
+}
+
 // timer times work on a communicator's stream.
 type timer struct {
 	Method

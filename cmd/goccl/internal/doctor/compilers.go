@@ -1,0 +1,32 @@
+package doctor
+
+import (
+	"context"
+
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/nvrtc"
+	"github.com/goccl/goccl/jit"
+)
+
+// usualArch is what NVRTC is asked for where there is no GPU.
+const usualArch = 90
+
+var probe = jit.Source{Name: "probe.cu", Text: "#include <goccl/goccl.h>\n__global__ void probe() {}\n", Kernels: []string{"probe"}}
+
+// compilers counts a missing one as a fault only if the machine's usual device needs it.
+func (e *exam) compilers(ctx context.Context) {
+	arch, hasGPU := usualArch, len(e.gpus) > 0
+	if hasGPU {
+		arch = 10*e.gpus[0].Major + e.gpus[0].Minor
+	}
+	if library, err := nvrtc.Find(ctx, arch); err != nil {
+		e.note(brokenIf(hasGPU), "NVRTC", "%v", err)
+	} else {
+		e.note(OK, "NVRTC", "%v builds for sm_%d, from %s", library, arch, library.Path)
+	}
+	if _, err := jit.Build(ctx, device.Target{Kind: device.Host}, probe); err != nil {
+		e.note(brokenIf(!hasGPU), "C++", "%v", err)
+	} else {
+		e.note(OK, "C++", "builds kernels for the host device")
+	}
+}

@@ -1,0 +1,90 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+
+	"github.com/goccl/goccl/internal/cudrv"
+)
+
+func (e *exam) driver(context.Context) {
+	driver, err := cudrv.Load()
+	if err != nil {
+		e.note(brokenIf(!errors.Is(err, cudrv.ErrNoGPU)), "driver", "%v", err)
+		return
+	}
+	e.note(OK, "driver", "CUDA %d.%d, %d hardware queues a process", driver.Version/1000, driver.Version%1000/10, driver.Queues)
+	for ordinal := range driver.GPUs {
+		name := fmt.Sprintf("GPU %d", ordinal)
+		gpu, err := cudrv.Describe(ordinal)
+		if err != nil {
+			e.note(Broken, name, "%v; check that nvidia-smi works", err)
+			return
+		}
+		e.gpus = append(e.gpus, gpu)
+		e.note(OK, name, "%s, sm_%d%d, %d SMs, at %s", gpu.Name, gpu.Major, gpu.Minor, gpu.SMs, gpu.PCI)
+	}
+	e.peerAccess()
+	e.feature("multicast", func(g cudrv.GPU) bool { return g.Multicast },
+		"nvls needs compute capability 9.0 or later, an NVSwitch and a running Fabric Manager")
+	e.feature("GPUDirect RDMA", func(g cudrv.GPU) bool { return g.Direct.Supported || g.Direct.DMABuf },
+		"a network card reaches GPU memory only on data-centre GPUs, with the open kernel modules or nvidia-peermem")
+	e.mps()
+}
+
+// feature reports something that every GPU must have.
+func (e *exam) feature(name string, has func(cudrv.GPU) bool, cure string) {
+	var lacking []int
+	for ordinal, gpu := range e.gpus {
+		if !has(gpu) {
+			lacking = append(lacking, ordinal)
+		}
+	}
+	if lacking == nil {
+		e.note(OK, name, "on every GPU")
+	} else {
+		e.note(Absent, name, "not on GPUs %v; %s", lacking, cure)
+	}
+}
+
+func (e *exam) peerAccess() {
+	const name = "peer access"
+	if len(e.gpus) < 2 {
+		e.note(Absent, name, "there is one GPU, which ranks will share")
+		return
+	}
+	var apart []string
+	for a := range e.gpus {
+		for b := range a {
+			there, err1 := e.gpus[a].CanAccess(&e.gpus[b])
+			back, err2 := e.gpus[b].CanAccess(&e.gpus[a])
+			if err := errors.Join(err1, err2); err != nil {
+				e.note(Broken, name, "%v; check that nvidia-smi works", err)
+				return
+			}
+			if !there || !back {
+				apart = append(apart, fmt.Sprintf("%d-%d", b, a))
+			}
+		}
+	}
+	if apart == nil {
+		e.note(OK, name, "between all %d GPUs", len(e.gpus))
+		return
+	}
+	e.note(Absent, name, "not between GPUs %s; see nvidia-smi topo -m, and put them on different nodes with GOCCL_RANKS_PER_NODE",
+		strings.Join(apart, " "))
+}
+
+func (e *exam) mps() {
+	const name = "MPS"
+	if e.gpus[0].MPS {
+		e.note(OK, name, "a daemon is running, so processes can share a GPU")
+	} else if _, err := exec.LookPath("nvidia-cuda-mps-control"); err == nil {
+		e.note(OK, name, "installed and not running; start processes that share a GPU with goccl launch --mps")
+	} else {
+		e.note(Absent, name, "nvidia-cuda-mps-control is not in PATH, so processes that share a GPU are slow; install the driver's compute utilities")
+	}
+}
