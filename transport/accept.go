@@ -18,21 +18,24 @@ const (
 	acceptAttempts  = 50
 )
 
-// serve admits members to listener until the endpoint ends, and calls handle for each on a
-// goroutine of its own. The connection is closed when handle returns or the endpoint ends.
-func (e *Endpoint) serve(listener net.Listener, purpose string, handle func(net.Conn)) {
-	secret := e.session.Secret()
-	callers := &lobby{room: e.session.Size() + spareHandshakes}
+func (e *Endpoint) closeAtEnd(listener net.Listener) {
 	e.workers.Go(func() {
 		<-e.life.Done()
 		_ = listener.Close()
 	})
+}
+
+// serve admits members to listener until the endpoint ends, and calls handle for each on a
+// goroutine of its own. When the endpoint ends, reads fail. The connection is closed after handle.
+func (e *Endpoint) serve(listener net.Listener, purpose string, handle func(net.Conn)) {
+	secret := e.session.Secret()
+	callers := &lobby{room: e.session.Size() + spareHandshakes}
 	e.workers.Go(func() {
 		for conn := e.accept(listener, callers); conn != nil; conn = e.accept(listener, callers) {
 			callers.enter(conn)
 			e.workers.Go(func() {
 				defer conn.Close()
-				defer context.AfterFunc(e.life, func() { _ = conn.Close() })()
+				defer context.AfterFunc(e.life, func() { _ = conn.(reader).CloseRead() })()
 				err := auth.Server(conn, secret, purpose)
 				callers.leave(conn)
 				if err != nil {
@@ -44,6 +47,9 @@ func (e *Endpoint) serve(listener net.Listener, purpose string, handle func(net.
 		}
 	})
 }
+
+// reader is a connection whose reads can be ended while it can still say goodbye.
+type reader interface{ CloseRead() error }
 
 // accept returns the next caller, or nil if there will be no more.
 func (e *Endpoint) accept(listener net.Listener, callers *lobby) net.Conn {

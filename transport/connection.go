@@ -88,6 +88,8 @@ type route struct {
 	peer int
 }
 
+func (r route) String() string { return fmt.Sprint("rank ", r.peer) }
+
 func (r route) errorf(format string, args ...any) error {
 	return fmt.Errorf("transport: rank %d to rank %d: %w", r.e.rank, r.peer, fmt.Errorf(format, args...))
 }

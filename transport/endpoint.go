@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,8 +34,14 @@ type Options struct {
 	Timeout time.Duration // longest wait for a live peer; 0: ten minutes
 	Logger  *slog.Logger  // nil: slog.Default()
 
-	streamed bool          // treat host memory as a GPU's, so that tests reach that code without one
-	hold     time.Duration // replaces holdTime in tests
+	hooks
+}
+
+// hooks let tests reach, on the host, what only a GPU or luck otherwise would.
+type hooks struct {
+	streamed bool          // treat memory as a GPU's
+	gpu      gpuDirect     // stands in for the device's GPUDirect
+	hold     time.Duration // replaces holdTime
 }
 
 // Endpoint is one rank's end of all its transports. Its methods may be called from any goroutine.
@@ -54,7 +61,8 @@ type Endpoint struct {
 	landing  landing
 	pump     pump
 	arriving []atomic.Int32 // by rank: its open connections to this one, if it is on another node
-	hold     time.Duration
+	fabric   *fabric        // if verbs join the nodes
+	hooks    hooks
 
 	lastKey atomic.Uint64
 	remotes sync.Map // *Remote → nil
@@ -97,10 +105,11 @@ func Open(ctx context.Context, s *bootstrap.Session, t *Topology, dev device.Dev
 	e := &Endpoint{
 		session: s, topology: t, dev: dev, rank: s.Rank(), name: newToken(),
 		memories: map[uint64]*Memory{},
-		hold:     cmp.Or(o.hold, holdTime),
+		hooks:    o.hooks,
 		timeout:  cmp.Or(o.Timeout, 10*time.Minute),
 		log:      cmp.Or(o.Logger, slog.Default()).With("rank", s.Rank()),
 	}
+	e.hooks.hold = cmp.Or(o.hold, holdTime)
 	e.life, e.end = context.WithCancelCause(context.Background())
 	if err := e.open(ctx, o); err != nil {
 		err = abort(s, err)
@@ -132,11 +141,12 @@ func (e *Endpoint) open(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	mine := card{Name: e.name, Device: e.dev.Info(), Net: o.Net}
+	var listener net.Listener
 	if len(t.Nodes) > 1 {
-		e.arriving = make([]atomic.Int32, t.Size)
-		if mine.Address, err = e.listenForNodes(); err != nil {
+		if listener, err = e.listenForNodes(); err != nil {
 			return err
 		}
+		mine.Address = listener.Addr().String()
 	}
 	data, err := json.Marshal(mine)
 	if err != nil {
@@ -148,7 +158,16 @@ func (e *Endpoint) open(ctx context.Context, o Options) (err error) {
 	if err := e.checkDevices(); err != nil {
 		return err
 	}
-	return e.session.Barrier(ctx) // so that no rank succeeds if another has failed
+	// Both ways end in a collective, so that no rank succeeds if another has failed.
+	if listener == nil {
+		return e.session.Barrier(ctx)
+	}
+	if err := e.chooseNetwork(ctx); err != nil {
+		return err
+	}
+	e.arriving = make([]atomic.Int32, t.Size)
+	e.serve(listener, nodePurpose, e.admit)
+	return nil
 }
 
 func (e *Endpoint) checkDevices() error {
@@ -211,7 +230,7 @@ func (e *Endpoint) Close() error {
 		for _, m := range memories {
 			errs = append(errs, m.Close())
 		}
-		errs = append(errs, e.sendLane.close(), e.landing.close())
+		errs = append(errs, e.sendLane.close(), e.landing.close(), e.fabric.close())
 	})
 	return errors.Join(errs...)
 }

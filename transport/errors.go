@@ -70,6 +70,8 @@ func (e *Endpoint) blame(ctx context.Context, peer int, doing string, err error)
 	}
 	lost := failure(fault.ErrPeerLost, e.rank, peer,
 		"%s rank %d: %v; it has closed, died or cannot be reached: see its output", doing, peer, err)
-	lost.Cause = err
+	if lost.Cause = err; errors.Is(err, fault.ErrTimeout) {
+		lost.Kind, lost.Detail = fault.ErrTimeout, err.Error()
+	}
 	return lost
 }

@@ -21,32 +21,34 @@ func (e *Endpoint) connectFar(ctx context.Context, r route) (Connection, error) 
 	c.mu.Lock() // keeps the pump out until there is a wire
 	defer c.mu.Unlock()
 	err := e.pump.start()
-	if err == nil && e.streamed {
-		if err = e.sendLane.open(e.dev); err == nil {
-			c.ring, err = newRing(e.dev)
-		}
-	}
 	if err != nil {
 		return nil, r.errorf("cannot connect: %w", withCure(err))
 	}
 	c.job = e.pump.add(&c.outbox)
-	if c.wire, err = e.dialTCP(ctx, &c.outbox); err != nil {
+	dial := dialTCP
+	if e.fabric != nil {
+		dial = e.fabric.dial
+	}
+	if c.wire, err = dial(ctx, &c.outbox); err != nil {
 		c.over = true
 		if c.ring != nil {
 			_ = c.ring.Close()
 		}
-		return nil, e.blame(ctx, r.peer, "connecting to", err)
+		return nil, err
 	}
 	return c, nil
 }
 
 // expose lets other nodes write to m. What their writes need on the GPU is made now, since
 // nothing may be made there once kernels wait for them.
-func (e *Endpoint) expose(m *Memory, _ *offer) error {
+func (e *Endpoint) expose(m *Memory, o *offer) error {
 	if e.streamed {
 		if err := e.landing.open(e.dev); err != nil {
 			return err
 		}
+	}
+	if m.region != nil {
+		o.Region = new(m.region.Remote())
 	}
 	m.exposed.Store(true)
 	return nil
@@ -60,7 +62,7 @@ func (e *Endpoint) Arriving(peer int) bool {
 
 func (c *far) Name() string { return c.wire.name() }
 
-func (c *far) Pollable(*Remote) bool { return false }
+func (c *far) Pollable(dst *Remote) bool { return dst != nil && c.wire.inOrder(dst) }
 
 func (c *far) Write(dst *Remote, dstOffset int, src *Memory, srcOffset, size int) error {
 	if err := c.beginWrite(dst, dstOffset, src, srcOffset, size); err != nil {
@@ -70,7 +72,7 @@ func (c *far) Write(dst *Remote, dstOffset int, src *Memory, srcOffset, size int
 		src.uses.leave()
 		return nil
 	}
-	err := c.submit(order{frame{frameWrite, dst.offer.Key, dstOffset, uint64(size)}, dst, src, src.ptr + uintptr(srcOffset)}, true)
+	err := c.submit(order{frame{frameWrite, dst.offer.Key, dstOffset, uint64(size)}, dst, src, src.ptr + uintptr(srcOffset)}, !c.wire.inOrder(dst))
 	if err != nil {
 		src.uses.leave()
 	}

@@ -52,6 +52,7 @@ func (e *Endpoint) listenForFiles() error {
 		if err != nil {
 			return fmt.Errorf("listening for the other processes of this machine: %w", withCure(err))
 		}
+		e.closeAtEnd(listener)
 		e.serve(listener, filesPurpose, func(conn net.Conn) { e.takeIn(conn.(*net.UnixConn)) })
 		break
 	}

@@ -9,7 +9,7 @@ import (
 
 var errNoGoodbye = errors.New("the connection ended without a goodbye")
 
-// inbound acts on the frames from one peer, in whatever parts they arrive. Only the pump uses it.
+// inbound acts on the frames from one peer, in whatever parts they arrive.
 // Its errors have already failed the session.
 type inbound struct {
 	route
@@ -108,7 +108,7 @@ func (in *inbound) open() ([]byte, error) {
 
 func (in *inbound) filled(n int) (err error) {
 	defer in.dst.uses.leave()
-	if in.e.streamed && n > 0 {
+	if in.e.streamed {
 		err = in.e.landing.deliver(in.at, n)
 	}
 	in.at, in.left = in.at+uintptr(n), in.left-n

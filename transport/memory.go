@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/goccl/goccl/internal/verbs"
 )
 
 // Memory is a registered range of this rank's memory: a source of writes and, once shared, a
@@ -19,7 +21,8 @@ type Memory struct {
 	size int
 	uses uses
 
-	exposed atomic.Bool // it has been shared with another node
+	region  *verbs.Region // if the card can reach it
+	exposed atomic.Bool   // it has been shared with another node
 
 	closeOnce sync.Once
 	mu        sync.Mutex
@@ -28,17 +31,22 @@ type Memory struct {
 
 // Register makes device or pinned memory known to the endpoint. The range may be any part of a
 // plain or a virtual-memory allocation, and must stay allocated until the result is closed.
+// If verbs join the nodes, the range is pinned.
 func (e *Endpoint) Register(ptr uintptr, size int) (*Memory, error) {
 	if err := e.begin(); err != nil {
 		return nil, err
 	}
 	defer e.calls.leave()
+	m := &Memory{e: e, key: e.lastKey.Add(1), ptr: ptr, size: size}
 	if size != 0 {
-		if err := e.dev.CheckRange(ptr, size); err != nil {
+		err := e.dev.CheckRange(ptr, size)
+		if err == nil && e.fabric != nil {
+			m.region, err = e.fabric.register(ptr, size)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("transport: rank %d cannot register memory: %w", e.rank, err)
 		}
 	}
-	m := &Memory{e: e, key: e.lastKey.Add(1), ptr: ptr, size: size}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.memories[m.key] = m
@@ -64,7 +72,7 @@ func (m *Memory) Size() int { return m.size }
 //
 // A signal that arrives later is dropped. A write that arrives later is an error, except from
 // another process of the node, whose mapping keeps it out of harm's way. Closing again does nothing.
-func (m *Memory) Close() error {
+func (m *Memory) Close() (err error) {
 	m.closeOnce.Do(func() {
 		m.uses.seal()
 		m.e.sendLane.settle()
@@ -72,11 +80,14 @@ func (m *Memory) Close() error {
 		for _, borrower := range m.borrowers { // sealed, so there will be no more
 			borrower.sendLane.settle()
 		}
+		if m.region != nil {
+			err = m.region.Close()
+		}
 		m.e.mu.Lock()
 		defer m.e.mu.Unlock()
 		delete(m.e.memories, m.key)
 	})
-	return nil
+	return err
 }
 
 // Share lets peer write to the memory and, if it is on this node, reach it from kernels. The peer

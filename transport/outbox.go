@@ -34,10 +34,14 @@ type piece struct {
 	staged int    // and the ring is free up to here afterwards
 }
 
-// wire is a network's end of an outbox. Its methods are called under the outbox's lock, and do
-// not wait.
+// wire is a network's end of an outbox. Its methods do not wait, and those that change it are
+// called under the outbox's lock.
 type wire interface {
 	name() string
+	// String says, for errors, what the data leaves by.
+	String() string
+	// inOrder is Connection.Pollable.
+	inOrder(dst *Remote) bool
 	// reaches reports whether the network can read src with no staging.
 	reaches(src *Memory) bool
 	// push works on the first ready pieces. It returns how many need their bytes no longer, and
@@ -74,6 +78,14 @@ var epoch = time.Now()
 
 func now() time.Duration { return time.Since(epoch) }
 
+// stage makes what is needed to send from memory that the wire cannot reach.
+func (o *outbox) stage() (err error) {
+	if err = o.e.sendLane.open(o.e.dev); err == nil {
+		o.ring, err = newRing(o.e.dev)
+	}
+	return err
+}
+
 // add queues an order if there is room.
 func (o *outbox) add(next order, hold bool) bool {
 	o.mu.Lock()
@@ -93,7 +105,7 @@ func (o *outbox) add(next order, hold bool) bool {
 			o.fail(o.cut()) // the copy can run meanwhile
 		}
 		if o.release.Load() == 0 {
-			o.release.Store(int64(now() + o.e.hold))
+			o.release.Store(int64(now() + o.e.hooks.hold))
 			o.job.wake()
 		}
 		return true
@@ -150,7 +162,7 @@ func (o *outbox) advance() progress {
 	case now()-o.moved > o.e.timeout:
 		o.e.session.Abort(failure(fault.ErrTimeout, o.e.rank, o.peer,
 			"rank %d has taken no data over %s for %v; check that it is running and that the network between you works, or raise Timeout",
-			o.peer, o.wire.name(), o.e.timeout))
+			o.peer, o.wire, o.e.timeout))
 		o.stop()
 		return idle
 	case ready == 0:

@@ -1,13 +1,10 @@
 package transport
 
 import (
-	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -45,9 +42,6 @@ type job struct {
 }
 
 // pump is the goroutine that serves all of a rank's connections to other nodes.
-//
-// Its descriptors are kept from Go's poller, which would wake a thread for each packet. When the
-// pump sleeps it arms bell, the one descriptor that the poller knows.
 type pump struct {
 	jobs   atomic.Pointer[[]*job]
 	asleep atomic.Bool
@@ -56,7 +50,7 @@ type pump struct {
 
 	mu    sync.Mutex
 	epoll int
-	bell  *os.File // nil until start
+	bell  *bell // nil until start
 }
 
 // start runs the pump, unless it is running.
@@ -78,20 +72,6 @@ func (p *pump) start() (err error) {
 	p.jobs.Store(new([]*job))
 	p.done.Go(p.run)
 	return nil
-}
-
-func newBell(epoll int) (*os.File, error) {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("epoll_create1", err)
-	}
-	err = errors.Join(unix.SetNonblock(fd, true), unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, epoll, &unix.EpollEvent{Events: unix.EPOLLONESHOT}))
-	bell := os.NewFile(uintptr(fd), "bell")
-	if err = errors.Join(err, bell.SetReadDeadline(time.Time{})); err != nil {
-		_ = bell.Close()
-		return nil, err
-	}
-	return bell, nil
 }
 
 func (p *pump) add(t task) *job {
@@ -120,19 +100,17 @@ func (j *job) wake() {
 
 func (p *pump) rouse() {
 	if p.asleep.Load() && p.asleep.Swap(false) {
-		_ = p.bell.SetReadDeadline(epoch)
+		p.bell.setAlarm(epoch)
 	}
 }
 
 func (p *pump) run() {
-	bell, _ := p.bell.SyscallConn() // fails only for a nil file
 	events := make([]unix.EpollEvent, 64)
-	sleeper := newSleeper(p.epoll, bell)
 	for worked, ticked := now(), now(); !p.quit.Load(); {
-		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
-		jobs := *p.jobs.Load()
-		for i := 0; errno == 0 && i < int(n); i++ {
-			jobs[events[i].Fd].due.Store(true)
+		ready := poll(p.epoll, events)
+		jobs := *p.jobs.Load() // after the poll, so that it has the job of every event
+		for _, event := range ready {
+			jobs[event.Fd].due.Store(true)
 		}
 		tick := now()-ticked >= pumpTick
 		if tick {
@@ -154,17 +132,17 @@ func (p *pump) run() {
 		case now()-worked < pumpSpin:
 			spin.Yield()
 		default:
-			p.sleep(sleeper, busiest == blocked)
+			p.sleep(busiest == blocked)
 		}
 	}
 }
 
-func (p *pump) sleep(s *sleeper, briefly bool) {
+func (p *pump) sleep(briefly bool) {
 	var deadline time.Time
 	if briefly {
 		deadline = time.Now().Add(pumpTick)
 	}
-	_ = p.bell.SetReadDeadline(deadline)
+	p.bell.setAlarm(deadline)
 	p.asleep.Store(true)
 	defer p.asleep.Store(false)
 	for _, j := range *p.jobs.Load() {
@@ -173,31 +151,8 @@ func (p *pump) sleep(s *sleeper, briefly bool) {
 		}
 	}
 	if !p.quit.Load() {
-		s.wait()
+		p.bell.wait()
 	}
-}
-
-// sleeper waits, in Go's poller, for an event on an epoll descriptor.
-type sleeper struct {
-	bell  syscall.RawConn
-	armed bool
-	arm   func(fd uintptr) bool // made once, so that sleeping allocates nothing
-}
-
-func newSleeper(epoll int, bell syscall.RawConn) *sleeper {
-	s := &sleeper{bell: bell}
-	once := &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT}
-	s.arm = func(fd uintptr) bool {
-		rang := s.armed
-		s.armed = true
-		return rang || unix.EpollCtl(int(fd), unix.EPOLL_CTL_MOD, epoll, once) != nil
-	}
-	return s
-}
-
-func (s *sleeper) wait() {
-	s.armed = false
-	_ = s.bell.Read(s.arm) // a deadline is the other way to wake
 }
 
 // stop ends the goroutine, and closes the tasks that need it.
@@ -213,6 +168,6 @@ func (p *pump) stop() {
 			t.close()
 		}
 	}
-	_ = p.bell.Close()
+	p.bell.close()
 	_ = unix.Close(p.epoll)
 }

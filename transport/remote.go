@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/verbs"
 )
 
 var errMemoryClosed = errors.New("the memory is closed; keep it open while it is in use")
@@ -23,6 +24,9 @@ type offer struct {
 	Segments []int  `json:",omitempty"`
 	IPC      []byte `json:",omitempty"`
 	Offset   int    `json:",omitempty"`
+
+	// For another node, if its card can write straight to the memory.
+	Region *verbs.Remote `json:",omitempty"`
 }
 
 // decodeOffer reads an offer that came with a number of files.
@@ -36,7 +40,7 @@ func decodeOffer(data []byte, files int) (o offer, err error) {
 			return offer{}, errMalformed
 		}
 	}
-	if files > 0 && !within(o.Offset, o.Size, total) {
+	if files > 0 && !within(o.Offset, o.Size, total) || o.Region != nil && o.Region.Size != uint64(o.Size) {
 		return offer{}, errMalformed
 	}
 	return o, nil

@@ -48,14 +48,12 @@ func (r *ring) take(size int) int {
 	return r.taken
 }
 
-// landing is the way from the network into GPU memory. All of a rank's peers share it, and only
-// the pump uses it once it is open.
+// landing is the way from the network into GPU memory. All of a rank's peers share it.
 type landing struct {
 	lane lane
 
-	mu   sync.Mutex // for open
-	ring *ring
-
+	mu     sync.Mutex // held from a room that succeeds until deliver
+	ring   *ring
 	mark   uint64 // if not 0, the ring is free up to marked when the lane reaches it
 	marked int
 }
@@ -71,7 +69,13 @@ func (l *landing) open(dev device.Device) error {
 }
 
 // room returns pinned memory for the next bytes of a write. It waits for nothing but the lane.
-func (l *landing) room(want int) ([]byte, error) {
+func (l *landing) room(want int) (_ []byte, err error) {
+	l.mu.Lock()
+	defer func() {
+		if err != nil {
+			l.mu.Unlock()
+		}
+	}()
 	for {
 		if l.mark != 0 {
 			if done, err := l.lane.reached(l.mark); err != nil {
@@ -96,6 +100,10 @@ func (l *landing) room(want int) ([]byte, error) {
 
 // deliver sends the first bytes of the last room on to dst.
 func (l *landing) deliver(dst uintptr, size int) error {
+	defer l.mu.Unlock()
+	if size == 0 {
+		return nil
+	}
 	offset, _ := l.ring.next(size)
 	l.ring.take(size)
 	return l.lane.copy(dst, l.ring.Ptr+uintptr(offset), size)

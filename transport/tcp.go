@@ -2,8 +2,6 @@ package transport
 
 import (
 	"context"
-	"encoding/binary"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -13,37 +11,14 @@ import (
 )
 
 // A TCP connection carries frames one way, so that closing the sender's end never discards them.
-// After the handshake the sender gives its rank in four bytes. The receiver answers with one byte
-// when it is ready, and sends one more if it closes in good order.
+// The receiver sends one byte when it is ready, and one more if it closes in good order.
 const (
-	tcpPurpose = "goccl tcp 1"
-
 	// tcpBurst bounds one system call, during which other peers and the garbage collector wait.
 	// It leaves room for the frames around a write of a round size.
 	tcpBurst = 1<<20 + 4<<10
 	// tcpBuffer takes in frames and small writes. Larger writes go straight to their place.
 	tcpBuffer = 8 << 10
 )
-
-func (e *Endpoint) listenForNodes() (address string, err error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: e.session.LocalIP()})
-	if err != nil {
-		return "", fmt.Errorf("listening for other nodes: %w; choose an interface with GOCCL_SOCKET_IFNAME", withCure(err))
-	}
-	e.serve(listener, tcpPurpose, e.admitTCP)
-	return listener.Addr().String(), nil
-}
-
-func readRank(r io.Reader, ranks int) (int, error) {
-	var rank uint32
-	if err := binary.Read(r, binary.LittleEndian, &rank); err != nil {
-		return 0, err
-	}
-	if int(rank) >= ranks {
-		return 0, errMalformed
-	}
-	return int(rank), nil
-}
 
 // detach returns a descriptor of conn that Go's poller does not watch once conn is closed.
 func detach(conn net.Conn) (int, error) {
@@ -54,28 +29,29 @@ func detach(conn net.Conn) (int, error) {
 	return dup(raw)
 }
 
-func (e *Endpoint) dialTCP(ctx context.Context, o *outbox) (wire, error) {
-	conn, err := e.dial(ctx, "tcp", e.cards[o.peer].Address, tcpPurpose)
+func dialTCP(ctx context.Context, o *outbox) (wire, error) {
+	if o.e.streamed {
+		if err := o.stage(); err != nil {
+			return nil, o.errorf("cannot connect: %w", err)
+		}
+	}
+	conn, err := o.e.greet(ctx, o.peer, nil, func(r io.Reader) error {
+		_, err := io.ReadFull(r, make([]byte, 1))
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := binary.Write(conn, binary.LittleEndian, uint32(e.rank)); err != nil {
-		return nil, err
-	}
-	if _, err := io.ReadFull(conn, make([]byte, 1)); err != nil {
-		return nil, err
-	}
-	w := &tcpWire{job: o.job, staged: e.streamed}
-	if w.fd, err = detach(conn); err != nil {
-		return nil, err
-	}
-	if err := o.job.watch(w.fd, unix.EPOLLOUT|unix.EPOLLET); err != nil {
+	w := &tcpWire{job: o.job, staged: o.e.streamed}
+	if w.fd, err = detach(conn); err == nil {
+		if err = o.job.watch(w.fd, unix.EPOLLOUT|unix.EPOLLET); err == nil {
+			return w, nil
+		}
 		w.close()
-		return nil, err
 	}
-	return w, nil
+	// The peer is about to see the connection end, and would not know why.
+	return nil, abort(o.e.session, o.errorf("cannot connect: %w", withCure(err)))
 }
 
 // iovec is the kernel's, with an address that the garbage collector ignores.
@@ -96,6 +72,8 @@ type tcpWire struct {
 }
 
 func (w *tcpWire) name() string         { return "tcp" }
+func (w *tcpWire) String() string       { return "tcp" }
+func (w *tcpWire) inOrder(*Remote) bool { return false }
 func (w *tcpWire) reaches(*Memory) bool { return !w.staged }
 
 func (w *tcpWire) push(pieces *fifo[piece], ready int) (done int, _ progress, _ error) {
@@ -150,24 +128,18 @@ func (w *tcpWire) close() {
 }
 
 // admitTCP hands a member's connection to the pump.
-func (e *Endpoint) admitTCP(conn net.Conn) {
-	peer, err := readRank(conn, e.topology.Size)
-	if err != nil {
-		return // the caller reports it
+func admitTCP(conn net.Conn, from route) (err error) {
+	e, r := from.e, &tcpReader{inbound: inbound{route: from}}
+	if err := e.pump.start(); err != nil {
+		return err
 	}
-	r := &tcpReader{inbound: inbound{route: route{e, peer}}}
-	if err = e.pump.start(); err == nil {
-		r.fd, err = detach(conn)
+	if r.fd, err = detach(conn); err != nil {
+		return err
 	}
-	if err == nil {
-		e.arriving[peer].Add(1)
-		r.job = e.pump.add(r)
-		_, _ = conn.Write([]byte{0}) // if this fails, so will the first read
-		err = r.job.watch(r.fd, unix.EPOLLIN)
-	}
-	if err != nil && e.life.Err() == nil {
-		e.session.Abort(fmt.Errorf("cannot take the connection of rank %d: %w", peer, withCure(err)))
-	}
+	e.arriving[r.peer].Add(1)
+	r.job = e.pump.add(r)
+	_, _ = conn.Write([]byte{0}) // if this fails, so will the first read
+	return r.job.watch(r.fd, unix.EPOLLIN)
 }
 
 type tcpReader struct {

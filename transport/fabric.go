@@ -1,0 +1,155 @@
+package transport
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/verbs"
+)
+
+// fabric is an endpoint's use of verbs.
+type fabric struct {
+	e     *Endpoint
+	card  *verbs.Device // the port nearest this rank's GPU, with which its memory is registered
+	gpu   gpuDirect     // nil if the card is kept out of GPU memory, or there is none
+	peers []verdict     // by rank
+
+	ports []verbs.Port // all that this machine may use
+
+	mu     sync.Mutex
+	others map[int]*verbs.Device // those opened for another rail, by index in ports
+
+	staging sync.Once // says that GPU memory is staged
+}
+
+// gpuDirect is what is used of a [device.Direct].
+type gpuDirect interface {
+	RDMA() device.RDMAInfo
+	DMABuf(ptr uintptr, size int) (*os.File, int, error)
+	FlushRDMA(device.Scope) error
+}
+
+func openFabric(e *Endpoint) (*fabric, error) {
+	ports, err := verbs.Ports()
+	if err != nil {
+		return nil, err
+	}
+	var gpus []string
+	for rank, c := range e.cards {
+		if e.topology.SameMachine(rank) {
+			gpus = append(gpus, c.Device.PCI)
+		}
+	}
+	f := &fabric{e: e, ports: ports, others: map[int]*verbs.Device{}}
+	if f.card, err = verbs.Open(verbs.Nearest(ports, gpus)[e.topology.MachinePlace], e.log); err != nil {
+		return nil, err
+	}
+	if gpu := cmp.Or(e.hooks.gpu, asDirect(e.dev)); gpu != nil && orderable(gpu.RDMA()) {
+		f.gpu = gpu
+	}
+	return f, nil
+}
+
+func asDirect(dev device.Device) gpuDirect {
+	gpu, _ := dev.(gpuDirect)
+	return gpu
+}
+
+// orderable reports whether a signal can be kept behind what a card writes to the GPU.
+func orderable(gpu device.RDMAInfo) bool { return gpu.HostFlush || gpu.Ordering >= device.ScopeOwner }
+
+func (f *fabric) verdict() verdict {
+	v := verdict{RoCE: f.card.Port().RoCE}
+	if subnets := subnetsOf(f.card.Port()); len(subnets) > 0 {
+		v.IP = subnets[0].Addr()
+	}
+	return v
+}
+
+// register returns nil if the memory has to be staged.
+func (f *fabric) register(ptr uintptr, size int) (*verbs.Region, error) {
+	if !f.e.streamed {
+		return f.card.Register(ptr, uint64(size))
+	}
+	region, err := f.registerGPU(ptr, size)
+	if err != nil {
+		f.staging.Do(func() {
+			f.e.log.Warn("goccl: no GPUDirect RDMA, so GPU memory is staged through the host, which is slower", "cause", err)
+		})
+	}
+	return region, nil
+}
+
+func (f *fabric) registerGPU(ptr uintptr, size int) (*verbs.Region, error) {
+	if f.gpu == nil {
+		return nil, errors.New("the GPU neither orders a card's writes nor flushes them")
+	}
+	file, offset, err := f.gpu.DMABuf(ptr, size)
+	if err == nil {
+		defer file.Close()
+		var region *verbs.Region
+		if region, err = f.card.RegisterDMABuf(ptr, uint64(size), int(file.Fd()), uint64(offset)); err == nil {
+			return region, nil
+		}
+	}
+	if !f.gpu.RDMA().Supported {
+		return nil, err
+	}
+	region, peerErr := f.card.RegisterPeerMemory(ptr, uint64(size))
+	if peerErr != nil {
+		return nil, errors.Join(err, peerErr)
+	}
+	return region, nil
+}
+
+// flush makes what the card has written to GPU memory visible to kernels.
+func (f *fabric) flush() error {
+	if f.gpu == nil || !f.gpu.RDMA().HostFlush {
+		return nil // there are no such writes, or the GPU orders them itself
+	}
+	return f.gpu.FlushRDMA(device.ScopeAll) // the other GPUs of the node may read them too
+}
+
+// pollable reports whether kernels may poll what arrives on a queue pair.
+func (f *fabric) pollable(writesInOrder bool) bool {
+	return writesInOrder && (!f.e.streamed || f.gpu != nil && f.gpu.RDMA().Ordering >= device.ScopeOwner)
+}
+
+func (f *fabric) close() error {
+	if f == nil {
+		return nil
+	}
+	err := f.card.Close()
+	for _, card := range f.others {
+		err = errors.Join(err, card.Close())
+	}
+	return err
+}
+
+// hostBuffer is registered memory that is no concern of the GPU's, so that making it while kernels
+// wait is safe.
+type hostBuffer struct {
+	bytes  []byte
+	region *verbs.Region
+}
+
+func (b *hostBuffer) open(card *verbs.Device, size int) (err error) {
+	if b.bytes, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil {
+		b.region, err = card.Register(addressOf(b.bytes), uint64(size))
+	}
+	return err
+}
+
+func (b *hostBuffer) close() {
+	if b.region != nil {
+		_ = b.region.Close()
+	}
+	if b.bytes != nil {
+		_ = unix.Munmap(b.bytes)
+	}
+}

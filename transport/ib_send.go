@@ -1,0 +1,232 @@
+package transport
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/goccl/goccl/internal/verbs"
+)
+
+const (
+	// ibWindow bounds the requests under way, below the number at which a queue pair makes a caller wait.
+	ibWindow = 256
+	// ibBatch bounds the bytes between two completions, so that a long write shows progress.
+	ibBatch = 1 << 20
+	// ibPatience is how long the pump polls a queue pair on which nothing completes.
+	ibPatience = 20 * time.Millisecond
+)
+
+// batch is requests that are posted together, and have one completion.
+type batch struct {
+	mark     verbs.Mark
+	requests int
+	bytes    int
+	pieces   int // that it ends
+}
+
+type ibWire struct {
+	card     *verbs.Device
+	qp       *verbs.QueuePair
+	conn     net.Conn
+	direct   bool // the endpoint's memory is registered with card
+	pollable bool
+	farewell atomic.Bool // the receiver has closed in good order
+	watching chan struct{}
+
+	ring   *verbs.Region // the outbox's
+	frames hostBuffer    // a slot for each request under way
+	pipe   verbs.Remote
+
+	batches  fifo[batch]
+	requests int // under way
+	issued   int // requests, ever
+	posted   int // pieces that are under way whole
+	sent     int // of the next piece, with its frame if it goes through the pipe
+	piped    int // bytes, ever
+	room     int // in the pipe
+	returns  [16]uint32
+	moved    time.Duration
+	parted   bool // the goodbye has arrived
+}
+
+func (f *fabric) dial(ctx context.Context, o *outbox) (wire, error) {
+	card, err := f.cardFor(o.peer)
+	if err != nil {
+		return nil, o.errorf("cannot connect: %w", withCure(err))
+	}
+	w := &ibWire{card: card, direct: card == f.card, batches: newFIFO[batch](ibWindow)}
+	if err := w.prepare(o); err != nil {
+		w.close()
+		return nil, o.errorf("cannot connect: %w", withCure(err))
+	}
+	var theirs hello
+	w.conn, err = f.e.greet(ctx, o.peer, hello{Address: [verbs.AddressSize]byte(w.qp.Address())}.encode(), func(r io.Reader) (err error) {
+		theirs, err = readHello(r, true)
+		return err
+	})
+	if err != nil {
+		w.close()
+		return nil, err
+	}
+	w.pipe, w.room, w.pollable = theirs.Pipe, int(theirs.Pipe.Size), theirs.Pollable
+	w.watching = make(chan struct{})
+	go func() {
+		defer close(w.watching)
+		w.farewell.Store(saidGoodbye(w.conn))
+		w.qp.Break(errNoGoodbye)
+		o.job.wake()
+	}()
+	if err := w.qp.Connect(theirs.Address[:]); err != nil {
+		err = abort(f.e.session, err) // first, or the peer would report only that this end hung up
+		w.close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *ibWire) prepare(o *outbox) (err error) {
+	if o.e.streamed || !w.direct {
+		if err := o.stage(); err != nil {
+			return err
+		}
+		if w.ring, err = w.card.Register(addressOf(o.ring.Bytes), stagingSize); err != nil {
+			return err
+		}
+	}
+	if err := w.frames.open(w.card, ibWindow*frameSize); err != nil {
+		return err
+	}
+	w.qp, err = w.card.NewQueuePair(o.route.String(), o.e.timeout)
+	return err
+}
+
+func (w *ibWire) name() string             { return "ib" }
+func (w *ibWire) String() string           { return "ib port " + w.card.Port().String() }
+func (w *ibWire) reaches(src *Memory) bool { return w.direct && src.region != nil }
+func (w *ibWire) inOrder(dst *Remote) bool { return w.pollable && dst.offer.Region != nil }
+func (w *ibWire) delivered() bool          { return true }
+func (w *ibWire) excused() bool            { return w.farewell.Load() }
+
+func (w *ibWire) push(pieces *fifo[piece], ready int) (done int, _ progress, err error) {
+	issued, requests := w.issued, w.requests
+	if err := w.post(pieces, ready); err != nil {
+		return 0, idle, err
+	}
+	for ; w.batches.len > 0; w.batches.pop() {
+		b := w.batches.at(0)
+		if complete, err := w.qp.Done(b.mark); err != nil {
+			return done, idle, err
+		} else if !complete {
+			break
+		}
+		done, w.posted, w.requests = done+b.pieces, w.posted-b.pieces, w.requests-b.requests
+	}
+	w.parted = done > 0 && pieces.at(done-1).kind == frameGoodbye
+	switch {
+	case w.issued != issued || w.requests != requests:
+		w.moved = now()
+		return done, moving, nil
+	case now()-w.moved < ibPatience:
+		return done, polling, nil
+	}
+	return done, blocked, nil
+}
+
+// post hands the card what the window and the pipe have room for.
+func (w *ibWire) post(pieces *fifo[piece], ready int) error {
+	if w.room < int(w.pipe.Size)/2 {
+		n, err := w.qp.TryReceive(w.returns[:])
+		if err != nil {
+			return err
+		}
+		for _, size := range w.returns[:n] {
+			w.room += int(size)
+		}
+	}
+	var b batch
+	for w.posted < ready && w.requests < ibWindow {
+		p := pieces.at(w.posted)
+		total, before, err := p.payload(), w.sent, error(nil)
+		if p.kind == frameWrite && p.dst.offer.Region != nil {
+			err = w.writeDirect(p)
+		} else if total += frameSize; w.room > 0 {
+			err = w.writePipe(p)
+		} else {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		w.issued, w.requests = w.issued+1, w.requests+1
+		b.requests, b.bytes = b.requests+1, b.bytes+w.sent-before
+		if w.sent == total {
+			w.sent, w.posted, b.pieces = 0, w.posted+1, b.pieces+1
+		}
+		if b.bytes >= ibBatch {
+			if err := w.submit(&b); err != nil {
+				return err
+			}
+		}
+	}
+	return w.submit(&b)
+}
+
+func (w *ibWire) submit(b *batch) (err error) {
+	if b.requests > 0 {
+		b.mark, err = w.qp.Post()
+		w.batches.push(*b)
+		*b = batch{}
+	}
+	return err
+}
+
+// rest returns a put from a piece's payload, less its first skip bytes.
+func (w *ibWire) rest(p *piece, skip int) verbs.Put {
+	from := w.ring
+	if p.staged == 0 {
+		from = p.src.region
+	}
+	return verbs.Put{From: from, FromOffset: uint64(p.from) + uint64(skip) - from.Remote().Addr, Size: uint64(p.payload() - skip)}
+}
+
+func (w *ibWire) writeDirect(p *piece) error {
+	put := w.rest(p, w.sent)
+	put.To, put.ToOffset, put.Size = *p.dst.offer.Region, uint64(p.offset+w.sent), min(put.Size, ibBatch)
+	w.sent += int(put.Size)
+	return w.qp.Write(put)
+}
+
+func (w *ibWire) writePipe(p *piece) error {
+	var put verbs.Put
+	if w.sent < frameSize {
+		slot := w.issued % ibWindow * frameSize
+		put = verbs.Put{From: w.frames.region, FromOffset: uint64(slot), Size: uint64(copy(w.frames.bytes[slot:], p.head[w.sent:]))}
+	} else {
+		put = w.rest(p, w.sent-frameSize)
+	}
+	at := w.piped % int(w.pipe.Size)
+	size := min(int(put.Size), w.room, int(w.pipe.Size)-at, stagingChunk)
+	put.To, put.ToOffset, put.Size = w.pipe, uint64(at), uint64(size)
+	w.sent, w.piped, w.room = w.sent+size, w.piped+size, w.room-size
+	return w.qp.WriteImmediate(put, uint32(size))
+}
+
+func (w *ibWire) close() {
+	if w.qp != nil {
+		_ = w.qp.Close()
+	}
+	if w.conn != nil {
+		if w.parted {
+			_, _ = w.conn.Write([]byte{0})
+		}
+		_ = w.conn.Close()
+		<-w.watching
+	}
+	if w.ring != nil {
+		_ = w.ring.Close()
+	}
+	w.frames.close()
+}

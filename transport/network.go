@@ -1,0 +1,159 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/verbs"
+)
+
+// A connection to another node begins on TCP, whatever then carries the data: after the
+// handshake, the sender gives its rank in four bytes.
+const nodePurpose = "goccl node 1"
+
+// verdict is what a rank found when it tried verbs.
+type verdict struct {
+	Obstacle string // empty if it has a port open
+	RoCE     bool
+	IP       netip.Addr // of a RoCE port
+}
+
+func decodeVerdict(data []byte) (v verdict, err error) {
+	if len(data) > maxCard || json.Unmarshal(data, &v) != nil {
+		return verdict{}, errMalformed
+	}
+	return v, nil
+}
+
+func (e *Endpoint) listenForNodes() (net.Listener, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: e.session.LocalIP()})
+	if err != nil {
+		return nil, fmt.Errorf("listening for other nodes: %w; choose an interface with GOCCL_SOCKET_IFNAME", withCure(err))
+	}
+	e.closeAtEnd(listener)
+	return listener, nil
+}
+
+// chooseNetwork agrees on what joins the nodes, and leaves e.fabric open if that is verbs.
+func (e *Endpoint) chooseNetwork(ctx context.Context) error {
+	asked, err := askedNetwork(e.rank, e.cards)
+	if err != nil {
+		return err
+	}
+	mine := verdict{Obstacle: `Net is "tcp"`}
+	if asked != "tcp" {
+		e.fabric, err = openFabric(e)
+		switch {
+		case err == nil:
+			mine = e.fabric.verdict()
+		case asked == "" && errors.Is(err, verbs.ErrUnavailable):
+			mine.Obstacle = fmt.Sprintf("rank %d: %.2000v", e.rank, err)
+		default:
+			return fmt.Errorf(`cannot use verbs: %w; or set Net (GOCCL_NET) to "tcp"`, err)
+		}
+	}
+	data, err := json.Marshal(mine)
+	if err != nil {
+		return err
+	}
+	verdicts, err := gather(ctx, e.session, data, decodeVerdict)
+	if err != nil {
+		return err
+	}
+	level := slog.LevelDebug
+	if e.rank == 0 {
+		level = slog.LevelInfo
+	}
+	why := obstacle(verdicts)
+	switch {
+	case why == "":
+		e.fabric.peers = verdicts
+		e.log.Log(ctx, level, "goccl: nodes are joined by verbs", "net", "ib", "why", "every rank has an RDMA port")
+		return nil
+	case asked == "ib":
+		return fmt.Errorf(`cannot use verbs: %s; or set Net (GOCCL_NET) to "tcp"`, why)
+	}
+	e.log.Log(ctx, level, "goccl: nodes are joined by TCP", "net", "tcp", "why", why)
+	err, e.fabric = e.fabric.close(), nil
+	return err
+}
+
+// askedNetwork returns the network that some rank insists on, if any does.
+func askedNetwork(rank int, cards []card) (string, error) {
+	first := slices.IndexFunc(cards, func(c card) bool { return c.Net != "" })
+	if first < 0 {
+		return "", nil
+	}
+	asked := cards[first].Net
+	if other := slices.IndexFunc(cards, func(c card) bool { return cmp.Or(c.Net, asked) != asked }); other >= 0 {
+		return "", failure(fault.ErrMismatch, rank, other,
+			"Net is %q on rank %d and %q on rank %d; give every rank the same", asked, first, cards[other].Net, other)
+	}
+	return asked, nil
+}
+
+// obstacle says why the job cannot use verbs, if it cannot.
+func obstacle(verdicts []verdict) string {
+	for rank, v := range verdicts {
+		if v.Obstacle != "" {
+			return v.Obstacle
+		}
+		if v.RoCE != verdicts[0].RoCE {
+			return fmt.Sprintf("of ranks 0 and %d, one has InfiniBand and one RoCE; choose ports of one kind with GOCCL_IB_HCA", rank)
+		}
+	}
+	return ""
+}
+
+// greet dials peer, sends hello and reads the answer.
+func (e *Endpoint) greet(ctx context.Context, peer int, hello []byte, answer func(io.Reader) error) (net.Conn, error) {
+	conn, err := e.dial(ctx, "tcp", e.cards[peer].Address, nodePurpose)
+	if err == nil {
+		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+		if _, err = conn.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(e.rank)), hello...)); err == nil {
+			err = answer(conn)
+		}
+		if stop() && err == nil {
+			return conn, nil
+		}
+		_ = conn.Close()
+	}
+	return nil, e.blame(ctx, peer, "connecting to", err)
+}
+
+func readRank(r io.Reader, ranks int) (int, error) {
+	var rank uint32
+	if err := binary.Read(r, binary.LittleEndian, &rank); err != nil {
+		return 0, err
+	}
+	if int(rank) >= ranks {
+		return 0, errMalformed
+	}
+	return int(rank), nil
+}
+
+// admit serves a member that has dialled. If the connection breaks this early, the caller reports it.
+func (e *Endpoint) admit(conn net.Conn) {
+	peer, err := readRank(conn, e.topology.Size)
+	if err != nil {
+		return
+	}
+	if e.fabric != nil {
+		err = e.fabric.admit(conn, route{e, peer})
+	} else {
+		err = admitTCP(conn, route{e, peer})
+	}
+	if err != nil && e.life.Err() == nil {
+		e.session.Abort(fmt.Errorf("cannot take the connection of rank %d: %w", peer, withCure(err)))
+	}
+}

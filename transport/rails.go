@@ -1,0 +1,59 @@
+package transport
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/Mellanox/rdmamap"
+
+	"github.com/goccl/goccl/internal/verbs"
+)
+
+// RoCE servers often put each card in a subnet of its own, a rail, with no route between rails.
+// So a rank whose card is not on its peer's rail sends from one of the machine's that is.
+
+// subnetsOf returns the addresses of a RoCE port's interface, or none if it cannot tell.
+func subnetsOf(port verbs.Port) (subnets []netip.Prefix) {
+	name, _ := os.ReadFile(filepath.Join(rdmamap.RdmaClassDir, port.Device, "ports", strconv.Itoa(port.Number), "gid_attrs/ndevs/0"))
+	link, err := net.InterfaceByName(strings.TrimSpace(string(name)))
+	if err != nil || !port.RoCE {
+		return nil
+	}
+	addresses, _ := link.Addrs()
+	for _, a := range addresses {
+		if subnet, err := netip.ParsePrefix(a.String()); err == nil && subnet.Addr().IsGlobalUnicast() {
+			subnets = append(subnets, subnet)
+		}
+	}
+	return subnets
+}
+
+// cardFor returns the open port from which to send to peer.
+func (f *fabric) cardFor(peer int) (*verbs.Device, error) {
+	ip := f.peers[peer].IP
+	onRail := func(p verbs.Port) bool {
+		return slices.ContainsFunc(subnetsOf(p), func(s netip.Prefix) bool { return s.Contains(ip) })
+	}
+	if !ip.IsValid() || onRail(f.card.Port()) {
+		return f.card, nil
+	}
+	i := slices.IndexFunc(f.ports, onRail)
+	if i < 0 {
+		return f.card, nil // the network routes, or nothing will help
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.others[i] == nil {
+		card, err := verbs.Open(f.ports[i], f.e.log)
+		if err != nil {
+			return nil, err
+		}
+		f.others[i] = card
+	}
+	return f.others[i], nil
+}

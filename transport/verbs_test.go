@@ -1,0 +1,215 @@
+package transport
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/guests"
+	"github.com/goccl/goccl/internal/verbs"
+)
+
+// lab runs ranks in guests.
+type lab struct {
+	*guests.Cluster
+	port int
+}
+
+func (l *lab) start(t *testing.T, ranks, ranksPerGuest int) (started []*guests.Process) {
+	l.port++
+	for rank := range ranks {
+		argv := []string{"env", fmt.Sprint(rankVariable, "=", rank), "GOCCL_SECRET=for this test only",
+			fmt.Sprint("GOCCL_ADDR=", guests.Addr(0, 0), ":", 20000+l.port)}
+		started = append(started, l.Start(rank/ranksPerGuest, append(argv, rankCommand(t)...)...))
+	}
+	return started
+}
+
+func outputsOf(t *testing.T, processes ...*guests.Process) (outputs []string) {
+	for _, p := range processes {
+		if err := p.Wait(t.Context()); err != nil {
+			t.Error(err)
+		} else {
+			outputs = append(outputs, p.Output())
+		}
+	}
+	return outputs
+}
+
+// setting puts as few ranks in each of two guests as will do.
+func (l *lab) setting() setting {
+	return setting{processes: true, transport: "ib", options: Options{Net: "ib"},
+		launch: func(t *testing.T, ranks int) []string { return outputsOf(t, l.start(t, ranks, (ranks+1)/2)...) }}
+}
+
+// TestVerbs needs GOCCL_TEST_GUESTS=1. Each guest has two devices, on separate rails.
+func TestVerbs(t *testing.T) {
+	l := &lab{}
+	if !isRank() {
+		l.Cluster = guests.Boot(t, guests.Config{Devices: 2, Limit: 20 * time.Minute})
+	}
+	ib := l.setting()
+	pair := func(name string, s setting, body func(*rig)) { t.Run(name, func(t *testing.T) { s.run(t, 2, body) }) }
+	t.Run("ib", func(t *testing.T) { runSuite(t, ib) })
+
+	// Without GPUDirect, at both ends or at one.
+	pair("Staged", ib.with(streamed), func(r *rig) {
+		testShapes(r)
+		r.logs("staged through the host")
+	})
+	pair("StagedBothWaysAtOnce", ib.with(streamed), testBothWaysAtOnce)
+	pair("StagedOrderlyClose", ib.with(streamed), testOrderlyClose)
+	pair("StagedNoAllocation", ib.with(streamed), testNoAllocation)
+	pair("StagedAtOneEnd", ib.with(streamed).with(func(s *setting) { s.unstreamed = func(rank int) bool { return rank == 0 } }), testShapes)
+
+	gpu := &fakeGPU{info: device.RDMAInfo{Supported: true, HostFlush: true}, release: make(chan struct{})}
+	pair("FlushBeforeSignal", ib.with(streamed).with(func(s *setting) { s.options.gpu = gpu }), gpu.testFlushBeforeSignal)
+	pair("UnorderedGPU", ib.with(streamed).with(func(s *setting) { s.options.gpu = &fakeGPU{info: device.RDMAInfo{Supported: true}} }),
+		func(r *rig) {
+			if r.alloc(8).region != nil {
+				r.fatalf("a card may write to a GPU that cannot order its writes")
+			}
+		})
+
+	choose := ib.with(func(s *setting) { s.options.Net = "" })
+	t.Run("PacketsOnBothRails", func(t *testing.T) { choose.run(t, 4, testPackets) })
+	t.Run("OneRankWithoutVerbs", func(t *testing.T) {
+		choose.with(func(s *setting) { s.transport = "tcp" }).join(t, 2, func(r *rig) {
+			if r.rank == 1 {
+				t.Setenv("GOCCL_IB_HCA", "absent")
+			}
+			r.ok(r.open())
+			r.logs("net=tcp", "rank 1: ", "GOCCL_IB_HCA")
+			testSignalFollowsData(r)
+		})
+	})
+	pair("LockedMemoryLimit", ib, testLockedMemoryLimit)
+	t.Run("PowerOff", func(t *testing.T) { // last, for it leaves one guest
+		ib.with(timeout(5*time.Second)).with(func(s *setting) { s.launch = l.cutPower }).run(t, 2, testPowerOff)
+	})
+}
+
+func (r *rig) logs(parts ...string) {
+	r.t.Helper()
+	r.refused(errors.New(r.logged.String()), parts...)
+}
+
+// testPackets has each rank send to both ranks of the other guest, one on its rail and one not.
+func testPackets(r *rig) {
+	const size, mtu = 1 << 20, 4096
+	// Case 18: GID 0 is link-local, and GID 1 is the one that routers forward.
+	r.logs("net=ib", fmt.Sprintf("port=rxe%d:1", r.rank%2), "gid_index=1")
+	ports, err := verbs.Ports()
+	r.ok(err)
+	src, dst, word := r.filled(r.rank, size), r.alloc(size), r.alloc(8)
+	for round, peer := range []int{r.rank ^ 2, r.rank ^ 3} {
+		c, remote, theirWord := r.connect(peer), r.trade(dst, peer, peer), r.trade(word, peer, peer)
+		_, before, err := ports[r.rank%2].Packets()
+		r.ok(err)
+		r.barrier()
+		r.ok(errors.Join(c.Write(remote, 0, src, 0, size), c.Signal(theirWord, 0, uint64(round+1))))
+		r.until("the signal comes", func() bool { return r.word(word.Ptr()) > uint64(round) })
+		r.want(dst.Ptr(), pattern(peer, size))
+		_, after, err := ports[r.rank%2].Packets()
+		if r.ok(err); after-before < size/mtu {
+			r.fatalf("%v received %d packets for %d bytes", ports[r.rank%2], after-before, size)
+		}
+		r.barrier()
+	}
+}
+
+func testLockedMemoryLimit(r *rig) {
+	ptr, err := r.dev.Alloc(8 << 20)
+	r.ok(err)
+	r.ok(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
+	r.ok(syscall.Setuid(65534)) // root may lock any amount
+	r.refused(errorOf(r.e.Register(ptr, 8<<20)), "ulimit -l unlimited")
+}
+
+const transferring = "the transfer has begun"
+
+func (l *lab) cutPower(t *testing.T, ranks int) []string {
+	started := l.start(t, ranks, 1)
+	if err := cmp.Or(started[1].Await(t.Context(), transferring), l.PowerOff(t.Context(), 1)); err != nil {
+		t.Error(err)
+	}
+	return outputsOf(t, started[0])
+}
+
+func testPowerOff(r *rig) {
+	l, m := r.link(), r.alloc(1<<20)
+	if remote := r.swap(m); r.rank == 0 {
+		err := r.writeUntilFailure(l, remote, m)
+		r.blames(err, fault.ErrTimeout, 1)
+		r.refused(err, "rxe0:1")
+		return
+	}
+	l.await(2)
+	fmt.Println(transferring)
+	<-r.ctx.Done()
+}
+
+// fakeGPU has no dma-buf, so the card registers its memory, which is the host's, as peer memory.
+type fakeGPU struct {
+	info     device.RDMAInfo
+	flushing atomic.Bool
+	release  chan struct{}
+}
+
+func (g *fakeGPU) RDMA() device.RDMAInfo { return g.info }
+
+func (g *fakeGPU) DMABuf(uintptr, int) (*os.File, int, error) { return nil, 0, errors.ErrUnsupported }
+
+func (g *fakeGPU) FlushRDMA(device.Scope) error {
+	g.flushing.Store(true)
+	<-g.release
+	return nil
+}
+
+func (g *fakeGPU) testFlushBeforeSignal(r *rig) {
+	release := sync.OnceFunc(func() { close(g.release) })
+	defer release()
+	l, src, dst := r.link(), r.filled(r.rank, 5000), r.alloc(5000)
+	l.write(r.swap(dst), 0, src, 0, 5000)
+	l.signal(1)
+	r.until("the flush begins", g.flushing.Load)
+	r.want(dst.Ptr(), pattern(r.left(), 5000))
+	time.Sleep(50 * time.Millisecond)
+	if r.word(l.word.Ptr()) != 0 {
+		r.fatalf("the signal came before the flush was done")
+	}
+	release()
+	l.await(1)
+}
+
+// Soft-RoCE never promises order, so no guest reaches the cases that allow polling.
+func TestPollable(t *testing.T) {
+	for _, c := range []struct {
+		inOrder, onGPU bool
+		gpu            gpuDirect
+		want           bool
+	}{
+		{false, false, nil, false},
+		{true, false, nil, true},
+		{true, true, nil, false},
+		{true, true, &fakeGPU{info: device.RDMAInfo{HostFlush: true}}, false},
+		{true, true, &fakeGPU{info: device.RDMAInfo{Ordering: device.ScopeOwner}}, true},
+		{false, true, &fakeGPU{info: device.RDMAInfo{Ordering: device.ScopeAll}}, false},
+	} {
+		f := &fabric{e: &Endpoint{streamed: c.onGPU}, gpu: c.gpu}
+		w := &ibWire{pollable: f.pollable(c.inOrder)}
+		if w.inOrder(&Remote{offer: offer{Region: &verbs.Remote{}}}) != c.want || w.inOrder(&Remote{}) {
+			t.Errorf("wrong answer for %+v", c)
+		}
+	}
+}
