@@ -2,13 +2,12 @@ package transport
 
 import (
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/goccl/goccl/internal/spin"
 )
 
 const (
@@ -105,6 +104,9 @@ func (p *pump) rouse() {
 }
 
 func (p *pump) run() {
+	pumps.Add(1)
+	defer pumps.Add(-1)
+	crowded := isCrowded()
 	events := make([]unix.EpollEvent, 64)
 	for worked, ticked := now(), now(); !p.quit.Load(); {
 		ready := poll(p.epoll, events)
@@ -114,7 +116,7 @@ func (p *pump) run() {
 		}
 		tick := now()-ticked >= pumpTick
 		if tick {
-			ticked = now()
+			ticked, crowded = now(), isCrowded()
 		}
 		busiest := idle
 		for _, j := range jobs {
@@ -128,13 +130,28 @@ func (p *pump) run() {
 			worked = now()
 		case busiest == polling:
 			worked = now()
-			spin.Yield()
+			yield(crowded)
 		case now()-worked < pumpSpin:
-			spin.Yield()
+			yield(crowded)
 		default:
 			p.sleep(busiest == blocked)
 		}
 	}
+}
+
+// pumps counts those that run in this process.
+var pumps atomic.Int32
+
+// isCrowded reports whether there are too few Ps for each rank's caller, proxy and pump.
+func isCrowded() bool { return 3*int(pumps.Load()) > runtime.GOMAXPROCS(0) }
+
+// yield offers the core to other threads, such as host kernels. It keeps the P if it can: giving
+// one up wakes another thread each time.
+func yield(crowded bool) {
+	if crowded {
+		runtime.Gosched()
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 }
 
 func (p *pump) sleep(briefly bool) {

@@ -26,7 +26,8 @@ func TestWriteAndSignalShareASegment(t *testing.T) {
 		}
 		before := segments()
 		if before == 0 {
-			return // this kernel does not count them
+			t.Log("this kernel does not count segments")
+			return
 		}
 		for round := 1; round <= 10; round++ {
 			l.write(remote, 0, src, 0, 1024)
