@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
 )
 
 // Run benchmarks a collective. Rank 0 gives its results to out as they come. A wrong result is
@@ -65,7 +66,10 @@ func (s *sweep) runType(ctx context.Context, e element) (err error) {
 
 func (s *sweep) runSeries(ctx context.Context, memory Memory, op goccl.Op, algorithm string) error {
 	p, e := s.plan, s.checker.element
-	k := call{collective: p.Collective.ID, op: op, root: p.Root, options: []goccl.Option{goccl.WithTuning(p.Tuning)}}
+	k := call{collective: p.Collective.ID, op: op, root: p.Root}
+	if p.Tuning != (algorithms.Tuning{}) { // even an empty one would replace the library's own
+		k.options = append(k.options, goccl.WithTuning(p.Tuning))
+	}
 	if algorithm != Auto {
 		k.options = append(k.options, goccl.WithAlgorithm(algorithm))
 	}
