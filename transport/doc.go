@@ -1,2 +1,43 @@
 // Package transport finds a job's nodes, and moves descriptors and data between its ranks.
+//
+// A rank opens an [Endpoint], registers memory and shares it. A peer receives it, connects, and
+// writes to it and signals, while the owner calls nothing. With errors left out:
+//
+//	topology, _ := transport.Locate(ctx, session, 0)
+//	e, _ := transport.Open(ctx, session, topology, dev, transport.Options{})
+//	mine, _ := e.Register(ptr, size)
+//	mine.Share(ctx, peer, tag)
+//	theirs, _ := e.Receive(ctx, peer, tag)
+//	c, _ := e.Connect(ctx, peer)
+//	c.Write(theirs, 8, mine, 8, size-8)
+//	c.Signal(theirs, 0, 1)
+//	c.Flush(ctx)
+//
+// # Transports
+//
+//	process   one process and node    the copy engine, or memmove on the host
+//	cuda-ipc  one node                the copy engine
+//	shm       one node, on the host   memmove
+//	tcp       between nodes           GPU memory is staged through pinned memory
+//	ib        between nodes           RDMA writes; staged where the card cannot reach the GPU
+//
+// On a GPU an endpoint has at most two streams, made when first needed: one for what it sends and
+// one for what it receives from other nodes. Connect and Share take all else that is needed
+// there, so the data path only queues copies and stores.
+//
+// # Tags
+//
+// Tags from 1<<30 up to, but not including, 1<<30 + 1<<20 are this package's. Share uses the tags
+// of SendFiles within a node, and those of the session between nodes.
+//
+// # Limits
+//
+// Every socket first checks the job's secret. After that:
+//
+//	a rank's place       40 bytes
+//	its device and port  16 KiB each
+//	SendFiles            a label of 20 bytes, 1 MiB of data and 65,536 descriptors
+//	Share                1 MiB
+//	a greeting           4 bytes, and over verbs 54 more each way
+//	a frame              32 bytes, and then for a write no more than its destination holds
 package transport

@@ -197,8 +197,10 @@ func (s setting) play(t *testing.T, cfg bootstrap.Config, body func(*rig)) {
 	r.options.Logger = slog.New(slog.NewTextHandler(&r.logged, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	r.options.streamed = s.options.streamed && (s.unstreamed == nil || !s.unstreamed(r.rank))
 	body(r)
-	if !r.failing {
+	if !r.failing && r.e != nil {
 		r.barrier()
+		r.ok(r.e.Close())
+		r.barrier() // peers unmap a plain GPU allocation before its owner frees it
 	}
 }
 
