@@ -11,7 +11,7 @@ import (
 
 func specialValues(t *trial) error {
 	for k, kind := range t.kinds(t.opts.Full) {
-		calls := []*call{t.call(kind, period, mainLayouts[k%2*2]), t.call(kind, 301, mainLayouts[k%2*2+1])}
+		calls := []*call{t.call(kind, 2048, mainLayouts[k%2*2]), t.call(kind, 301, mainLayouts[k%2*2+1])}
 		for _, c := range calls {
 			c.pattern = reference.Special
 		}
@@ -26,9 +26,9 @@ func specialValues(t *trial) error {
 // Algorithms that promise rank order must match the reference bit for bit, and so each other.
 func rounding(t *trial) error {
 	for _, kind := range t.kinds(t.opts.Full) {
-		calls := []*call{t.call(kind, 77, ordinaryApart), t.call(kind, 1500, symmetricInPlace), t.call(kind, 501, symmetricApart)}
+		calls := []*call{t.call(kind, 77, ordinaryApart), t.call(kind, 1536, symmetricInPlace), t.call(kind, 501, symmetricApart)}
 		if kind == half {
-			calls = append(calls, t.call(kind, t.fitting(600<<10, kind), symmetricApart))
+			calls = append(calls, t.call(kind, t.fitting(600<<10, kind, false), symmetricApart))
 		}
 		for _, c := range calls {
 			c.pattern = reference.Rough

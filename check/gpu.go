@@ -47,9 +47,11 @@ func systemScope(t *trial) error {
 			return fmt.Errorf("its PTX has %s, which other GPUs cannot rely on; use system scope", instruction)
 		}
 	}
-	// Packets need neither, but wrapping their flags does.
-	if !release.MatchString(ptx) || !acquire.MatchString(ptx) {
-		return errors.New("its PTX lacks a release or an acquire at system scope")
+	// Flagged packets need neither. The watch's own releases are for Go to read.
+	for _, function := range strings.Split(ptx, "\n}\n") {
+		if strings.Contains(function, ".entry") && release.MatchString(function) != acquire.MatchString(function) {
+			return errors.New("a kernel has only one of a release and an acquire at system scope; a signal orders data only with both")
+		}
 	}
 	return nil
 }

@@ -62,7 +62,7 @@ func (t *trial) capture(calls ...*call) (device.Graph, error) {
 func wrapAround(t *trial) error {
 	var calls []*call
 	for i := range 20 {
-		calls = append(calls, t.call(usual, []int{20011, 5, 1000}[i%3], mainLayouts[i%len(mainLayouts)]))
+		calls = append(calls, t.call(usual, []int{20011, 5, 1024}[i%3], mainLayouts[i%len(mainLayouts)]))
 	}
 	if err := t.prepare(calls...); err != nil {
 		return err

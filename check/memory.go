@@ -11,7 +11,7 @@ func scratch(t *trial) error {
 	if held := g.Allocated(); held != 0 {
 		return fmt.Errorf("a new communicator holds %d bytes of symmetric memory", held)
 	}
-	large := t.call(usual, t.fitting(t.beyondScratch(), usual), ordinaryInPlace)
+	large := t.call(usual, t.fitting(t.beyondScratch(), usual, true), ordinaryInPlace)
 	if err := t.prepare(large); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ const slight = time.Millisecond
 func overwriting(t *trial) error {
 	var calls, saves, spoilers []*call
 	for i := range 12 {
-		c := t.call(usual, t.fitting([]int{40, 96 << 10, 5000}[i%3], usual), mainLayouts[i%len(mainLayouts)])
+		c := t.call(usual, t.fitting([]int{40, 96 << 10, 5000}[i%3], usual, i < 6), mainLayouts[i%len(mainLayouts)])
 		if t.subject.algorithm != nil {
 			grid := t.subject.algorithm.Grid(t.Group())
 			if len(grid) > 0 {
@@ -64,6 +64,9 @@ func backToBack(t *trial) error {
 	}
 	for i := range calls {
 		c := t.call(kinds[random.IntN(len(kinds))], random.IntN(1<<random.IntN(15)), mainLayouts[random.IntN(len(mainLayouts))])
+		if random.IntN(2) == 0 {
+			c.count -= c.count % 64
+		}
 		if len(others) > 0 && random.IntN(3) == 0 {
 			c.subject, c.kind = others[random.IntN(len(others))], usual
 		}

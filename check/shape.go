@@ -37,9 +37,9 @@ func unwanted(got error, format string, args ...any) error {
 func counts(t *trial) error {
 	for k, kind := range t.kinds(t.opts.Full) {
 		lanes, ranks := t.Group().VectorBytes()/kind.Type.Size(), t.Size()
-		list := []int{0, 1, ranks + 1, lanes - 1, lanes*ranks + 1, 1000, 1025}
+		list := []int{0, 1, ranks + 1, lanes - 1, lanes*ranks + 1, 1000, 1025, 33 * lanes, 70 * lanes * ranks}
 		if kind == usual {
-			list = append(list, 2, 3, ranks-1, ranks, lanes, lanes+1, lanes*ranks-1, lanes*ranks, 32*lanes*ranks, 4096, 16411, 70001)
+			list = append(list, 2, 3, ranks-1, ranks, lanes, lanes+1, lanes*ranks-1, lanes*ranks, 4096, 16411, 70001)
 		}
 		var calls []*call
 		for i, count := range list {
@@ -63,10 +63,10 @@ func alignments(t *trial) error {
 		places := []place{{true, 0}, {true, 1}, {true, lanes}, {false, 0}, {false, 1}, {false, lanes / 2}, {true, lanes - 1}}
 		var calls []*call
 		for i, to := range places {
-			calls = append(calls, t.call(kind, 37*lanes+i, layout{to: to, inPlace: true}))
+			calls = append(calls, t.call(kind, 37*lanes+(i+k)%2*i, layout{to: to, inPlace: true}))
 			for j, from := range places {
 				if t.opts.Full || (i+j+k)%len(places) == 0 {
-					calls = append(calls, t.call(kind, 19*lanes+i+j, layout{to: to, from: from}))
+					calls = append(calls, t.call(kind, 19*lanes+i%2*j, layout{to: to, from: from}))
 				}
 			}
 		}
@@ -95,7 +95,7 @@ func largeMessages(t *trial) error {
 		if !t.opts.Full && (i+t.Size())%2 != i/2 { // one symmetric and one ordinary
 			continue
 		}
-		if err := t.singly(t.call(usual, t.fitting(bytes, usual), l)); err != nil {
+		if err := t.singly(t.call(usual, t.fitting(bytes, usual, (i+t.Size()/2)%2 == 0), l)); err != nil {
 			return err
 		}
 	}
@@ -111,7 +111,7 @@ func everyTuning(t *trial) error {
 	var calls []*call
 	for i, tuning := range grid {
 		for j, l := range mainLayouts {
-			c := t.call(usual, t.fitting([]int{100 << 10, 300, 20 << 10}[(i+j)%3], usual), l)
+			c := t.call(usual, t.fitting([]int{100 << 10, 300, 20 << 10}[(i+j)%3], usual, (i/2+j)%2 == 0), l)
 			c.tuning = tuning
 			calls = append(calls, c)
 		}

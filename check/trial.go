@@ -71,10 +71,14 @@ func (t *trial) others() []subject {
 	})
 }
 
-// fitting returns the count with which the longer buffer has about this many bytes.
-func (t *trial) fitting(bytes int, kind algorithms.Kind) int {
+// fitting returns a count with which the longer buffer has about this many bytes: whole vectors,
+// for which kernels often have a path of their own, or else an odd number.
+func (t *trial) fitting(bytes int, kind algorithms.Kind, whole bool) int {
 	if t.subject.dstShares || t.subject.srcShares {
 		bytes /= t.Size()
+	}
+	if vector := t.Group().VectorBytes(); whole {
+		return (bytes/vector + 1) * vector / kind.Type.Size()
 	}
 	return bytes/kind.Type.Size() | 1
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/goccl/goccl/device"
@@ -31,6 +32,19 @@ var deviceTests = []struct {
 	devices string
 }{
 	{"Suite", testSuite, "host host:check cuda"},
+	{"Replays", testReplays, "host cuda"},
+	{"DeepQueue", testDeepQueue, "host cuda"},
+	{"LateLoad", testLateLoad, "host cuda"},
+	{"VirtualMemory", testVirtualMemory, "host cuda"},
+	{"TwoUsers", testTwoUsers, "host host:check cuda"},
+	{"MismatchTexts", testMismatchTexts, "host cuda"},
+	{"LateRanks", testLateRanks, "host cuda"},
+	{"Abort", testAbort, "host cuda"},
+	{"AbortCampaign", testAbortCampaign, "host host:check cuda"},
+	{"Footprint", testFootprint, "host cuda"},
+	{"Leaks", testLeaks, "host cuda"},
+	{"TooLarge", testTooLarge, "host cuda"},
+	{"Soak", testSoak, "host host:check cuda"},
 }
 
 func runOn(t *testing.T, dev string) {
@@ -84,4 +98,16 @@ func number(t *testing.T, variable string, short, long int) int {
 		return long
 	}
 	return short
+}
+
+// sideBySide runs subtests that spend their time waiting, all at once. On a GPU they take turns,
+// since each job's blocks count on having it to themselves.
+func sideBySide(t *testing.T, dev string, tests map[string]func(*testing.T)) {
+	var running sync.WaitGroup
+	for name, test := range tests {
+		if running.Go(func() { t.Run(name, test) }); dev == gpu {
+			running.Wait()
+		}
+	}
+	running.Wait()
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/pprof"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -29,7 +30,6 @@ type job struct {
 	Device, Net         string
 	Timeout             time.Duration // 0: 30 s
 	Limit               time.Duration // after which the job counts as hung; 0: see limit
-	ID                  *goccl.ID     // for ranks that no launcher starts
 	Arg                 json.RawMessage
 	env                 []string
 }
@@ -99,12 +99,8 @@ func play(name string) int {
 	var j job
 	err := json.Unmarshal([]byte(os.Getenv(jobVariable)), &j)
 	cfg := j.config()
-	if err == nil {
-		var found goccl.Config
-		found, err = goccl.ConfigFromEnv()
-		if cfg.Rank, cfg.ID, cfg.Addr = found.Rank, found.ID, found.Addr; j.ID != nil {
-			cfg.ID, cfg.Addr = *j.ID, ""
-		}
+	if err == nil { // the launcher's GOCCL_ADDR is read by Init
+		cfg.Rank, err = strconv.Atoi(os.Getenv("GOCCL_RANK"))
 	}
 	if err == nil {
 		ctx, stop := watchdog(j.limit(), cfg.Rank < 2)

@@ -1,0 +1,3 @@
+package test
+
+const inNamespace = "GOCCL_TEST_IN_NAMESPACE"
