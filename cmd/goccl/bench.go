@@ -26,7 +26,9 @@ and only rank 0 prints.`
 	for i := range bench.Collectives {
 		cmd.AddCommand(newCollective(&bench.Collectives[i]))
 	}
-	cmd.AddCommand(newCopy(), newOverhead())
+	for _, b := range figureBenchmarks {
+		cmd.AddCommand(b.command())
+	}
 	return cmd
 }
 

@@ -36,11 +36,7 @@ func Copy(ctx context.Context, job Job, sizes []Size, m Method, out *Recorder) e
 			if err != nil {
 				return err
 			}
-			wrong, err := check.countWrong(ctx, b, k, p)
-			if err == nil {
-				_, err = r.sumWrong(ctx, wrong)
-			}
-			if err != nil {
+			if err := r.tally(ctx, check, b, k, p); err != nil {
 				return err
 			}
 			r.out.figure(Figure{"copy rate", size.Bytes, gigabytesPerSecond(2*size.Bytes*c.Group().Sharers(), took), "GB/s"})

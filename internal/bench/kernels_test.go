@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/goccl/goccl/device"
@@ -10,7 +11,7 @@ import (
 )
 
 func TestKernelsBuildForGPUs(t *testing.T) {
-	sources := []jit.Source{emptySource}
+	sources := []jit.Source{emptySource, channelsSource(slices.Concat(pingPongs, floods))}
 	for _, e := range elements {
 		sources = append(sources, patternSource(e.typ))
 	}

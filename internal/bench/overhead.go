@@ -48,13 +48,14 @@ func Overhead(ctx context.Context, job Job, m Method, out *Recorder) error {
 			if err != nil {
 				return err
 			}
+			bytes := min(i, 1) * overheadBytes // the bare launch comes first
 			var times [][]time.Duration
 			var allocs uint64
 			for _, c := range all {
 				times, allocs = append(times, c.Times), max(allocs, c.Allocs)
 			}
-			r.out.figure(Figure{Name: name, Value: micros(median(slowest(times))) / float64(m.Iters), Unit: "us"})
-			r.out.figure(Figure{Name: name, Value: float64(allocs / uint64(m.Warmup+m.Iters)), Unit: "allocations"})
+			r.out.figure(Figure{name, bytes, micros(median(slowest(times))) / float64(m.Iters), "us"})
+			r.out.figure(Figure{name, bytes, float64(allocs / uint64(m.Warmup+m.Iters)), "allocations"})
 		}
 		return nil
 	})

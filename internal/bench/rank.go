@@ -57,6 +57,15 @@ func (r *rank) sumWrong(ctx context.Context, mine int) (sum int, err error) {
 	return sum, err
 }
 
+// tally checks an output on every rank, for the run's final verdict.
+func (r *rank) tally(ctx context.Context, check *checker, b buffers, k *call, p pattern) error {
+	wrong, err := check.countWrong(ctx, b, k, p)
+	if err == nil {
+		_, err = r.sumWrong(ctx, wrong)
+	}
+	return err
+}
+
 func describe(ctx context.Context, c *goccl.Comm, job Job) (Setting, error) {
 	info := c.Device().Info()
 	machine, _ := os.Hostname() // only shown

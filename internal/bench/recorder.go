@@ -18,6 +18,8 @@ const collectiveTable = `#                                                      
 
 const figureTable = "# what                                           size (B)         value  unit\n"
 
+const choiceTable = "# done  memory          size  algorithm   tuning                            time (us)  built-in (us)   gain\n"
+
 // Recorder prints results as they come, in nccl-tests' layout, and keeps them.
 type Recorder struct {
 	mu     sync.Mutex
@@ -42,7 +44,7 @@ func (r *Recorder) begin(name string, s Setting, m Method) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.report.Benchmark, r.report.Setting, r.report.Method = name, s, m
-	fmt.Fprintf(r.w, "# goccl bench %s: %s, device %s\n", name, s.Placement(), s.Kind)
+	fmt.Fprintf(r.w, "# goccl %s: %s, device %s\n", name, s.Placement(), s.Kind)
 	for rank, member := range s.Members {
 		where := member.Device
 		if member.PCI != "" {
@@ -119,11 +121,15 @@ func (r *Recorder) figure(f Figure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.report.Figures = append(r.report.Figures, f)
-	size := "-"
-	if f.Bytes > 0 {
-		size = strconv.Itoa(f.Bytes)
-	}
-	fmt.Fprintf(r.w, "  %-42s %12s  %12s  %s\n", f.Name, size, short(f.Value), f.Unit)
+	fmt.Fprintf(r.w, "  %-42s %12d  %12s  %s\n", f.Name, f.Bytes, short(f.Value), f.Unit)
+}
+
+func (r *Recorder) choice(c Choice, percent int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.report.Choices = append(r.report.Choices, c)
+	fmt.Fprintf(r.w, "%5d%%  %-9s  %9s  %-10s  %-32v  %9s  %13s  %5.2f\n", percent, c.Memory, FormatBytes(c.Bytes),
+		c.Algorithm, c.Tuning, short(c.Microseconds), short(c.BuiltIn), c.BuiltIn/c.Microseconds)
 }
 
 func (r *Recorder) skip(why string) {

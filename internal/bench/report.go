@@ -24,6 +24,7 @@ type Report struct {
 	Method  Method   `json:"method"`
 	Rows    []Row    `json:"rows,omitempty"`
 	Figures []Figure `json:"figures,omitempty"`
+	Choices []Choice `json:"choices,omitempty"`
 	Skipped []string `json:"skipped,omitempty"`
 	Error   string   `json:"error,omitempty"` // why the run failed; what came before it stands
 }
@@ -76,9 +77,19 @@ type Result struct {
 // Figure is one measurement of something other than a collective.
 type Figure struct {
 	Name  string  `json:"name"`
-	Bytes int     `json:"bytes,omitempty"`
+	Bytes int     `json:"bytes"`
 	Value float64 `json:"value"`
 	Unit  string  `json:"unit"`
+}
+
+// Choice is the tuner's winner at one size.
+type Choice struct {
+	Memory       Memory            `json:"memory"`
+	Bytes        int               `json:"bytes"`
+	Algorithm    string            `json:"algorithm"`
+	Tuning       algorithms.Tuning `json:"tuning"`
+	Microseconds float64           `json:"us"`
+	BuiltIn      float64           `json:"builtInUs"` // the automatic choice's, with no tuning file
 }
 
 // Save writes the report to a file.

@@ -46,10 +46,7 @@ func (s *sweep) runType(ctx context.Context, e element) (err error) {
 	if s.checker, err = newChecker(ctx, s.comm, e); err != nil {
 		return err
 	}
-	for _, memory := range s.plan.Memories {
-		if s.buffers, err = e.alloc(ctx, s.comm, memory, max(largest(s.plan.Sizes)/e.typ.Size(), 1)); err != nil {
-			return err
-		}
+	return s.eachMemory(ctx, func(memory Memory) error {
 		for _, op := range s.plan.ops {
 			for _, algorithm := range s.plan.algorithms {
 				if err := s.runSeries(ctx, memory, op, algorithm); err != nil {
@@ -57,11 +54,34 @@ func (s *sweep) runType(ctx context.Context, e element) (err error) {
 				}
 			}
 		}
+		return nil
+	})
+}
+
+// eachMemory calls do with buffers of each kind, for the checker's type.
+func (s *sweep) eachMemory(ctx context.Context, do func(Memory) error) (err error) {
+	e := s.checker.element
+	for _, memory := range s.plan.Memories {
+		if s.buffers, err = e.alloc(ctx, s.comm, memory, max(largest(s.plan.Sizes)/e.typ.Size(), 1)); err != nil {
+			return err
+		}
+		if err := do(memory); err != nil {
+			return err
+		}
 		if err := s.buffers.free(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *sweep) lay(size Size) layout {
+	return s.plan.Collective.lay(size.Bytes/s.checker.typ.Size(), seat{s.comm.Rank(), s.comm.Size(), s.plan.Root})
+}
+
+// refused tells an error that is the same on every rank, and leaves the communicator usable.
+func (s *sweep) refused(err error) bool {
+	return errors.Is(err, errors.ErrUnsupported) && s.comm.Err() == nil
 }
 
 func (s *sweep) runSeries(ctx context.Context, memory Memory, op goccl.Op, algorithm string) error {
@@ -81,7 +101,7 @@ func (s *sweep) runSeries(ctx context.Context, memory Memory, op goccl.Op, algor
 		row.Root = p.Root
 	}
 	for _, size := range p.Sizes {
-		k.layout = p.Collective.lay(size.Bytes/e.typ.Size(), seat{s.comm.Rank(), s.comm.Size(), p.Root})
+		k.layout = s.lay(size)
 		row.Bytes, row.Count = max(k.src.count, k.dst.count)*e.typ.Size(), k.count
 		row.Iters = cmp.Or(size.Iters, p.Iters)
 		var err error
@@ -90,8 +110,8 @@ func (s *sweep) runSeries(ctx context.Context, memory Memory, op goccl.Op, algor
 			k.inPlace = true
 			row.InPlace, err = s.runPoint(ctx, &k, &row)
 		}
-		// A refusal is the same on every rank, and leaves the communicator usable.
-		if errors.Is(err, errors.ErrUnsupported) && s.comm.Err() == nil && !slices.Contains(p.Algorithms, algorithm) && algorithm != Auto {
+		// An algorithm that only "all" brought in may refuse.
+		if s.refused(err) && !slices.Contains(p.Algorithms, algorithm) && algorithm != Auto {
 			s.out.skip(fmt.Sprintf("%s, %s %s: %v", algorithm, row.Type, row.Op, err))
 			return nil
 		}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goccl/goccl/internal/bench"
+	"github.com/goccl/goccl/tuning"
+)
+
+type tuneFlags struct {
+	benchFlags
+	sweep         sizeFlags
+	options       bench.TuneOptions
+	path          string
+	eager, dryRun bool
+}
+
+func newTune() *cobra.Command {
+	f := &tuneFlags{options: bench.TuneOptions{Method: bench.Method{Iters: 100, Samples: 7}}}
+	cmd := &cobra.Command{
+		Use:   "tune",
+		Short: "Find the fastest all-reduce for each size, and save it for later jobs",
+		Long: `Search each algorithm's settings at each size, checking every result, and save the winners
+where goccl.Init finds them. Run it as the real job runs: with the same launcher, ranks and
+devices. The file keeps one table for each kind of job, and this replaces that kind's.`,
+		Example: `  goccl launch -n 8 -- goccl tune
+  goccl tune -g 4 -b 1K -e 256M -f 2 -d bfloat16 --output tuning.json`,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if f.options.Sizes, err = f.sweep.sizes(cmd); err != nil {
+				return err
+			}
+			bar := newProgress(cmd.OutOrStdout(), cmd.ErrOrStderr())
+			defer bar.finish()
+			cmd.SetOut(bar)
+			f.options.Graph, f.options.Progress = !f.eager, bar.set
+			return f.measure(cmd, func(ctx context.Context, job bench.Job, out *bench.Recorder) error {
+				saved, err := f.tune(ctx, job, out)
+				if saved {
+					fmt.Fprintln(bar, "# Saved in", f.path)
+				}
+				return err
+			})
+		},
+	}
+	flags := cmd.Flags()
+	f.sweep.addTo(cmd, "256", "1K", "4K", "16K", "64K", "256K", "1M", "4M", "16M", "64M")
+	flags.StringVarP(&f.options.Type, "datatype", "d", "float", "the type to tune with; the result serves all")
+	addMethod(cmd, &f.options.Method)
+	flags.Lookup("iters").Usage = "the most calls in one timed sample"
+	flags.BoolVar(&f.eager, "eager", false, "time eager calls in place of graph replays")
+	flags.StringVar(&f.path, "output", "", "the tuning `FILE` (default GOCCL_TUNING_FILE, else goccl/tuning.json in the user's configuration folder)")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "save no tuning file")
+	f.benchFlags.addTo(cmd, 4)
+	complete(cmd, "datatype", bench.TypeNames()...)
+	return cmd
+}
+
+func (f *tuneFlags) tune(ctx context.Context, job bench.Job, out *bench.Recorder) (saved bool, err error) {
+	saves := job.Leads() && !f.dryRun
+	if saves {
+		if err := f.checkPath(); err != nil {
+			return false, err
+		}
+	}
+	table, err := bench.Tune(ctx, job, f.options, out)
+	if err != nil || !saves {
+		return false, err
+	}
+	file, err := f.load() // again, as another job may have saved its table meanwhile
+	if err == nil {
+		file.Put(*table)
+		err = file.Save(f.path)
+	}
+	return err == nil, err
+}
+
+// checkPath finds out before the search whether its result can be saved.
+func (f *tuneFlags) checkPath() error {
+	if f.path = cmp.Or(f.path, tuning.DefaultPath()); f.path == "" {
+		return errors.New("there is no default tuning file here; name one with --output")
+	}
+	if _, err := f.load(); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(f.path), 0o755); err != nil {
+		return fmt.Errorf("%w; name another file with --output", err)
+	}
+	return checkWritable(f.path)
+}
+
+func (f *tuneFlags) load() (*tuning.File, error) {
+	file, err := tuning.Load(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return new(tuning.File), nil
+	}
+	return file, err
+}
