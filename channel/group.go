@@ -176,7 +176,8 @@ func (g *Group) own(c io.Closer) {
 // for a dead peer. The result does not repeat the group's failure. Closing twice is harmless.
 func (g *Group) Close() (err error) {
 	g.closing.Do(func() {
-		_ = g.Sync(context.Background()) // a failure is for Err to report
+		_ = g.Sync(context.Background())          // a failure is for Err to report
+		_ = g.Proxy().Drain(context.Background()) // what kernels have put must still arrive
 		g.closed.Store(true)
 		g.monitor.stop()
 		err = g.release()

@@ -5,16 +5,22 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
+	"github.com/goccl/goccl/proxy"
 	"github.com/goccl/goccl/semaphore"
+	"github.com/goccl/goccl/transport"
 )
 
 // linkKind is what a link serves as, in the words that errors use.
 type linkKind string
 
 const (
-	semaphoreLink linkKind = "semaphore"
-	memoryLink    linkKind = "memory channel"
+	semaphoreLink    linkKind = "semaphore"
+	memoryLink       linkKind = "memory channel"
+	portLink         linkKind = "port channel"
+	hostToDeviceLink linkKind = "host-to-device semaphore"
+	hostToHostLink   linkKind = "host-to-host semaphore"
 )
 
 // connected reports whether such a link signals through a connection, which can cross nodes.
@@ -24,6 +30,7 @@ func (k linkKind) connected() bool { return k != semaphoreLink && k != memoryLin
 const (
 	dataPart = iota
 	scratchPart
+	slotsPart // the whole pool, for signals through a connection
 	parts
 )
 
@@ -42,12 +49,17 @@ type link struct {
 	mine           [parts]*registration
 	theirs         [parts]peerRegion
 	loan           *loan
+	conn           transport.Connection
+	sender         *semaphore.Sender
+	receiver       *semaphore.Receiver
+	port           *proxy.Port
 	err            error
 	paired         chan struct{}
 
 	mu      sync.Mutex
 	refusal error // why this end is no longer wanted
 	closing sync.Once
+	closed  atomic.Bool
 }
 
 // peerRegion is a peer's memory. Its Ptr is where this rank's kernels reach it, if they can.
@@ -65,8 +77,11 @@ func (r *peerRegion) set(m *received) {
 // Peer returns the rank at the other end.
 func (l *link) Peer() int { return l.peer }
 
-func (l *link) near() bool       { return l.g.topology.NodeOf(l.peer) == l.g.topology.Node }
-func (l *link) slotPtr() uintptr { return l.g.links.pool.Ptr(l.slot) }
+func (l *link) near() bool { return l.g.topology.NodeOf(l.peer) == l.g.topology.Node }
+
+func (l *link) waiter() semaphore.Waiter {
+	return semaphore.Waiter{Local: l.g.links.pool.Ptr(l.slot), Watch: l.g.Watch(), Peer: l.peer}
+}
 
 func (l *link) peerSlotPtr() uintptr {
 	return l.g.control.Add(slotsOffset + l.peerSlot.Offset()).At(l.g.topology.PlaceOf(l.peer))
@@ -80,7 +95,7 @@ func (l *link) run() {
 	unwanted := l.err != nil || l.refusal != nil
 	l.mu.Unlock()
 	if unwanted {
-		_ = l.release(true) // the caller has a better error
+		_ = l.release(false) // the caller has a better error
 	}
 }
 
@@ -100,37 +115,61 @@ func (l *link) abandon(why error) {
 	settled := l.settled()
 	l.mu.Unlock()
 	if settled {
-		_ = l.release(true) // why is the better error
+		_ = l.release(false) // why is the better error
 	}
 }
 
-// Close waits for the group's queued work and gives up this end. It does not wait for the peer.
-// Closing twice is harmless, and closing the group closes all its ends.
+// Close waits for the group's queued work, sends what that has put, and gives up this end. It does
+// not wait for the peer to close. Closing twice is harmless, and closing the group closes all ends.
 func (l *link) Close() error {
 	_ = l.g.Sync(context.Background()) // a failure is for Err to report
-	return l.release(true)
+	return l.release(false)
 }
 
-// release leaves registrations to the endpoint unless told otherwise. Once that is closed, a
-// peer's late write is dropped instead of failing the job.
-func (l *link) release(deregister bool) (err error) {
+// release undoes the link. With the group it leaves registrations to the endpoint: once that is
+// closed, a peer's late write is dropped instead of failing the job.
+func (l *link) release(withGroup bool) (err error) {
 	l.closing.Do(func() {
 		links := &l.g.links
 		defer links.forget(l)
+		l.closed.Store(true)
+		l.stopSending(withGroup)
 		err = l.unmap()
 		if l.err == nil {
-			err = errors.Join(err, l.sayClosed())
+			if l.near() { // this works after a failure too, when the peer may be waiting for it
+				err = errors.Join(err, l.g.dev.Write(l.peerSlotPtr()+semaphore.ClosedOffset, []byte{1}))
+			}
 			links.retire(l)
 		} else if l.slot != noSlot {
 			links.pool.Return(l.slot)
 		}
-		for _, m := range l.mine {
-			if m != nil && deregister {
+		for _, m := range l.mine[:slotsPart] { // the pool stays, for the peer's word that it has closed
+			if m != nil && !withGroup {
 				err = errors.Join(err, links.registry.deregister(m))
 			}
 		}
 	})
 	return err
+}
+
+// stopSending makes sure that no write or signal lands after the word that this end has closed.
+// An error here is the group's failure, which is for Err to report.
+func (l *link) stopSending(withGroup bool) {
+	if l.port != nil {
+		_ = l.port.Close()
+	}
+	if l.sender == nil {
+		return
+	}
+	l.sender.Stop()
+	l.receiver.Stop()
+	switch {
+	case l.err != nil:
+	case l.near():
+		_ = l.conn.Flush(context.Background())
+	case !withGroup:
+		_ = l.conn.Signal(l.theirs[slotsPart].received.Remote, l.peerSlot.Offset()+semaphore.ClosedOffset, 1)
+	}
 }
 
 // unmap lets go of the peer's memory.
@@ -144,9 +183,4 @@ func (l *link) unmap() (err error) {
 		err = errors.Join(err, l.loan.repay())
 	}
 	return err
-}
-
-// sayClosed tells the peer that this end will touch neither its slot nor its memory again.
-func (l *link) sayClosed() error {
-	return l.g.dev.Write(l.peerSlotPtr()+semaphore.ClosedOffset, []byte{1})
 }

@@ -10,10 +10,15 @@ import (
 
 	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/spin"
+	"github.com/goccl/goccl/proxy"
 	"github.com/goccl/goccl/semaphore"
 )
 
-const slotCount = (controlSize - slotsOffset) / semaphore.SlotBytes
+const (
+	slotCount = (controlSize - slotsOffset) / semaphore.SlotBytes
+	// The head of the proxy's FIFO lies between the watch and the slots.
+	fifoHeadOffset = slotsOffset - 128
+)
 
 // links holds a group's semaphores and channels.
 type links struct {
@@ -22,6 +27,8 @@ type links struct {
 	loan *loan
 
 	registry registry
+	proxy    *proxy.Proxy
+	pacer    pacer
 
 	life context.Context // ends when the group closes
 	end  context.CancelFunc
@@ -37,6 +44,7 @@ type links struct {
 func (g *Group) openLinks() {
 	s := &g.links
 	s.g, s.pool, s.loan = g, semaphore.NewPool(g.dev, g.controlPtr()+slotsOffset, slotCount*semaphore.SlotBytes), newLoan()
+	s.proxy = proxy.New(g, g.controlPtr()+fifoHeadOffset)
 	s.life, s.end = context.WithCancel(context.Background())
 	s.registry.own, s.registry.received = map[Region]*registration{}, map[receivedKey]*received{}
 	s.latest, s.open, s.mappers = map[int]*link{}, map[*link]struct{}{}, map[semaphore.Slot]int{}
@@ -87,7 +95,7 @@ func (s *links) retire(l *link) {
 	if l.near() && !s.g.topology.SameProcess(l.peer) {
 		for part, region := range []Region{dataPart: l.memory.Data, scratchPart: l.memory.Scratch} {
 			// Symmetric memory outlives its owner's release.
-			if _, symmetric := s.g.heap.locate(s.g.topology.Place, region); l.mine[part] != nil && !symmetric {
+			if _, symmetric := s.g.heap.locate(s.g.topology.Place, region); l.labels[part].Key != 0 && !symmetric {
 				s.mappers[l.slot] = l.peer
 			}
 		}
@@ -110,9 +118,9 @@ func (s *links) Close() error {
 	s.mu.Lock()
 	open := slices.Collect(maps.Keys(s.open))
 	s.mu.Unlock()
-	var errs []error
+	errs := []error{s.proxy.Close()}
 	for _, l := range open {
-		errs = append(errs, l.release(false))
+		errs = append(errs, l.release(true))
 	}
 	return errors.Join(append(errs, s.awaitUnmapping())...)
 }

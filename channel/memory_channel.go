@@ -24,7 +24,7 @@ func (g *Group) StartSemaphores(peers []int) *Pending[*Semaphore] {
 
 // PackArg implements [jit.Packer].
 func (s *Semaphore) PackArg(args *jit.Args) {
-	semaphore.Device{Local: s.slotPtr(), Remote: s.peerSlotPtr(), Watch: s.g.Watch(), Peer: s.peer}.PackArg(args)
+	semaphore.Device{Waiter: s.waiter(), Remote: s.peerSlotPtr()}.PackArg(args)
 }
 
 // MemoryChannel is one end of a channel whose kernels read and write the peer's memory themselves.

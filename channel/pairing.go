@@ -30,7 +30,8 @@ type note struct {
 
 func parseNote(data []byte) (n note, err error) {
 	if len(data) > maxNote || json.Unmarshal(data, &n) != nil || n.Slot < 0 || n.Slot >= slotCount ||
-		slices.ContainsFunc(n.Parts[:], func(l label) bool { return l.Size < 0 || l.Offset < 0 }) {
+		slices.ContainsFunc(n.Parts[:], func(l label) bool { return l.Size < 0 || l.Offset < 0 }) ||
+		n.Kind != "" && n.Kind.connected() && (n.Parts[slotsPart].Size == 0 || n.Parts[slotsPart].Key == 0) {
 		return note{}, errors.New("the peer's message is malformed; run one version of goccl on all ranks")
 	}
 	return n, nil
@@ -60,7 +61,21 @@ func (l *link) prepare() error {
 			return err
 		}
 	}
-	return nil
+	if !l.kind.connected() {
+		return nil
+	}
+	if l.memory.Scratch.Size > 0 {
+		l.labels[dataPart] = label{} // the peer never touches it
+	}
+	// A copy that shared a hardware queue with the kernel that waits for it would never run.
+	streams := 2 // for kernels, and for copies out
+	if len(g.topology.Nodes) > 1 {
+		streams++ // for what other nodes send
+	}
+	if err := g.checkQueues(streams); err != nil {
+		return err
+	}
+	return l.register(slotsPart, Region{g.links.pool.Ptr(0), slotCount * semaphore.SlotBytes})
 }
 
 func (l *link) register(part int, region Region) (err error) {
@@ -149,7 +164,23 @@ func (l *link) receive(offer *note, lacks [parts]bool) error {
 			l.theirs[part].set(m)
 		}
 	}
+	if l.kind.connected() {
+		return l.connect()
+	}
 	return nil
+}
+
+func (l *link) connect() (err error) {
+	g := l.g
+	if l.conn, err = g.endpoint.Connect(g.links.life, l.peer); err != nil {
+		return err
+	}
+	l.sender = semaphore.NewSender(l.conn, l.theirs[slotsPart].received.Remote, l.peerSlot)
+	l.receiver = semaphore.NewReceiver(g.links.pool, l.slot)
+	if l.kind == portLink {
+		l.port, err = g.links.proxy.Open(l.peer, portHandler{l.conn, l})
+	}
+	return err
 }
 
 // swap exchanges notes. cause is why this end cannot go on, if it cannot.

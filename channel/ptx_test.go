@@ -34,3 +34,8 @@ func TestSemaphoresOrderAtSystemScope(t *testing.T) {
 	wantPTX(t, memoryKernels, "putAll", `st\.release\.sys`, `ld\.acquire\.sys`)
 	wantPTX(t, memoryKernels, "polls", `ld\.acquire\.sys`)
 }
+
+func TestTriggersFollowAFence(t *testing.T) {
+	const half = `st\.relaxed\.sys\.global\.v2\.u64`
+	wantPTX(t, portKernels, "pingPong", `atom\.relaxed\.sys\.global\.add`, `fence\.acq_rel\.sys`, half, half, `ld\.acquire\.sys`)
+}

@@ -86,7 +86,7 @@ func (g *Group) neighbours() (ranks []int, inProcess int) {
 // other, which it may be waiting for.
 func (g *Group) checkQueues(streamsEach int) error {
 	_, n := g.neighbours()
-	if queues := g.dev.Info().Queues; queues > 0 && n > 1 && n*streamsEach > queues {
+	if queues := g.dev.Info().Queues; queues > 0 && n*streamsEach > queues {
 		return fmt.Errorf("%w: %d ranks of one process share a GPU and need %d streams, but it has queues for %d; "+
 			"use fewer ranks, one process a rank, or CUDA_DEVICE_MAX_CONNECTIONS=32", errors.ErrUnsupported, n, n*streamsEach, queues)
 	}

@@ -26,8 +26,14 @@ type streamSet struct {
 
 // Order makes what is queued on stream next follow the group's earlier calls, whichever streams
 // they are on, and makes Sync wait for stream too. Graphs are not ordered: a call that a replay
-// starts while another is running fails the group.
+// starts while another is running fails the group. Once the proxy runs, Order waits while about 500
+// calls are queued.
 func (g *Group) Order(stream device.Stream) error {
+	if g.Proxy().Started() {
+		if err := g.links.pacer.pace(g.dev, stream); err != nil {
+			return fmt.Errorf("rank %d: %w", g.Rank(), err)
+		}
+	}
 	s := &g.streams
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,6 +85,9 @@ func (s *streamSet) drain(ctx context.Context) error {
 func (g *Group) Sync(ctx context.Context) error {
 	if g.closed.Load() {
 		return g.usable()
+	}
+	if p := g.Proxy(); p != nil { // nil while opening
+		p.Wake()
 	}
 	if err := g.streams.drain(ctx); err != nil {
 		g.Abort(fmt.Errorf("waiting for queued work: %w", err))

@@ -65,11 +65,17 @@ func (j Job) String() string {
 func (j Job) Configs(t *testing.T, modes []Mode, body func(t *testing.T, cfg goccl.Config)) {
 	t.Helper()
 	for _, mode := range modes {
-		t.Run(fmt.Sprintf("%v,%v", j, mode), func(t *testing.T) { j.run(t, mode, body) })
+		t.Run(fmt.Sprintf("%v,%v", j, mode), func(t *testing.T) {
+			each := func(cfg goccl.Config) { body(t, cfg) }
+			if mode.Processes && os.Getenv(rankSetting) == "" {
+				each = func(cfg goccl.Config) { spawn(t, cfg) }
+			}
+			j.run(t, mode, each)
+		})
 	}
 }
 
-func (j Job) run(t *testing.T, mode Mode, body func(*testing.T, goccl.Config)) {
+func (j Job) run(t testing.TB, mode Mode, body func(goccl.Config)) {
 	cfg := goccl.Config{Size: j.Size, RanksPerNode: j.RanksPerNode, Timeout: j.Timeout, Device: mode.Device, Net: "tcp"}
 	if cfg.Timeout == 0 {
 		cfg.Timeout = time.Minute
@@ -80,7 +86,7 @@ func (j Job) run(t *testing.T, mode Mode, body func(*testing.T, goccl.Config)) {
 		if err = errors.Join(err, cfg.ID.UnmarshalText([]byte(id))); err != nil {
 			t.Fatal(err)
 		}
-		body(t, cfg)
+		body(cfg)
 		return
 	}
 	dev, err := device.Open(mode.Device, 0)
@@ -96,14 +102,11 @@ func (j Job) run(t *testing.T, mode Mode, body func(*testing.T, goccl.Config)) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if mode.Processes {
-		body = spawn
-	}
 	var ranks sync.WaitGroup
 	for rank := range j.Size {
 		mine := cfg
 		mine.Rank = rank
-		ranks.Go(func() { body(t, mine) })
+		ranks.Go(func() { body(mine) })
 	}
 	ranks.Wait()
 }

@@ -22,31 +22,53 @@ type Rank struct {
 	Comm *goccl.Comm
 	Ctx  context.Context
 
-	t      *testing.T
+	t      testing.TB
 	module device.Module
 }
 
 // Run is [Job.Configs] with a communicator open, and source loaded unless it is empty.
 func (j Job) Run(t *testing.T, modes []Mode, source jit.Source, body func(*Rank)) {
 	t.Helper()
-	j.Configs(t, modes, func(t *testing.T, cfg goccl.Config) {
-		c, err := goccl.Init(t.Context(), cfg)
-		if err != nil {
-			t.Error(err)
-			return
+	j.Configs(t, modes, func(t *testing.T, cfg goccl.Config) { runRank(t, cfg, source, body) })
+}
+
+// Bench has a sub-benchmark for the host and one for the GPU. Each rank calls prepare, and what
+// that returns is timed until its queued work is done.
+func (j Job) Bench(b *testing.B, source jit.Source, prepare func(*Rank, *testing.B) (work func())) {
+	for _, mode := range []Mode{Host, GPU} {
+		b.Run(fmt.Sprintf("%v,%v", j, mode), func(b *testing.B) {
+			j.run(b, mode, func(cfg goccl.Config) {
+				runRank(b, cfg, source, func(r *Rank) {
+					work := prepare(r, b)
+					if r.Meet(); r.Rank() == 0 {
+						b.ResetTimer()
+						defer b.StopTimer()
+					}
+					work()
+					r.OK(r.Sync(r.Ctx))
+				})
+			})
+		})
+	}
+}
+
+func runRank(t testing.TB, cfg goccl.Config, source jit.Source, body func(*Rank)) {
+	c, err := goccl.Init(t.Context(), cfg)
+	if err != nil {
+		t.Error(err)
+		return
+	}
+	defer func() {
+		if err := c.Close(); err != nil {
+			t.Errorf("closing rank %d: %v", cfg.Rank, err)
 		}
-		defer func() {
-			if err := c.Close(); err != nil {
-				t.Errorf("closing rank %d: %v", cfg.Rank, err)
-			}
-		}()
-		r := &Rank{Group: c.Group(), Comm: c, Ctx: t.Context(), t: t}
-		if source.Text != "" {
-			r.module, err = r.Load(r.Ctx, source)
-			r.OK(err)
-		}
-		body(r)
-	})
+	}()
+	r := &Rank{Group: c.Group(), Comm: c, Ctx: t.Context(), t: t}
+	if source.Text != "" {
+		r.module, err = r.Load(r.Ctx, source)
+		r.OK(err)
+	}
+	body(r)
 }
 
 // Fatalf ends the rank.

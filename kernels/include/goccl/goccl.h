@@ -3,14 +3,17 @@
 
 #include <goccl/call.h>
 #include <goccl/copy.h>
+#include <goccl/fifo.h>
 #include <goccl/grid_barrier.h>
 #include <goccl/launch.h>
 #include <goccl/mailbox.h>
 #include <goccl/memory_channel.h>
 #include <goccl/packet.h>
+#include <goccl/port_channel.h>
 #include <goccl/reduce.h>
 #include <goccl/semaphore.h>
 #include <goccl/shares.h>
 #include <goccl/split.h>
+#include <goccl/switch_channel.h>
 #include <goccl/vector.h>
 #include <goccl/window.h>

@@ -1,0 +1,124 @@
+package proxy
+
+import (
+	"os"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// After its last work the proxy spins this long. Then it naps for a sixteenth of the time that
+	// it has been idle, which bounds the delay to a like share of the kernel's own.
+	spinFor    = time.Millisecond
+	napShare   = 16
+	longestNap = time.Millisecond
+
+	// A poll takes a few nanoseconds, and offering the core to others up to a microsecond.
+	pollsAlone   = 1 << 13
+	pollsCrowded = 1 << 4
+	// busyEach is how many goroutines a rank keeps spinning: the caller, the proxy, the network's.
+	busyEach = 3
+)
+
+// idlers counts the proxies that are running in this process.
+var idlers atomic.Int32
+
+// idler decides what the proxy does when it finds no trigger.
+//
+// It naps on a timerfd in Go's poller. Go's own timers cannot sleep for less than a millisecond,
+// and both they and a blocking system call cost about twice as much CPU for each nap.
+type idler struct {
+	onHost bool // kernels need the cores too
+	timer  *os.File
+	raw    syscall.RawConn
+	arm    func(fd uintptr) bool // made once, so that a nap allocates nothing
+
+	woken, asleep atomic.Bool
+
+	// Only the proxy's goroutine uses these.
+	since   time.Time // when it ran out of work; zero if that is yet to be noted
+	polls   int
+	crowded bool // there are too few Ps to keep one
+	armed   bool
+	setting unix.ItimerSpec
+}
+
+func newIdler(onHost bool) (*idler, error) {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("timerfd_create", err)
+	}
+	i := &idler{onHost: onHost, timer: os.NewFile(uintptr(fd), "proxy timer")}
+	i.raw, _ = i.timer.SyscallConn() // fails only for a nil file
+	i.arm = func(fd uintptr) bool {
+		if i.armed {
+			return true
+		}
+		i.armed = true
+		_, _, errno := unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, fd, 0, uintptr(unsafe.Pointer(&i.setting)), 0, 0, 0)
+		return errno != 0
+	}
+	idlers.Add(1)
+	i.lookAround()
+	return i, nil
+}
+
+func (i *idler) lookAround() { i.crowded = busyEach*int(idlers.Load()) > runtime.GOMAXPROCS(0) }
+
+// after follows each look at the FIFO. slow says that such looks also poll flushes.
+func (i *idler) after(worked, slow bool) {
+	if worked {
+		i.since, i.polls = time.Time{}, 0
+		return
+	}
+	if i.polls++; i.polls < pollsCrowded || i.polls < pollsAlone && !i.crowded && !i.onHost && !slow {
+		return
+	}
+	if i.since.IsZero() || i.woken.Load() && i.woken.Swap(false) {
+		i.since = time.Now()
+	}
+	if idle := time.Since(i.since); idle > spinFor {
+		i.nap(min(idle/napShare, longestNap))
+		i.lookAround()
+		return // polls stays high: one look is enough before the next nap
+	}
+	i.polls = 0
+	if i.crowded { // otherwise the P is kept: if all are busy, getting one back takes 10 ms or more
+		runtime.Gosched()
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+}
+
+func (i *idler) nap(length time.Duration) {
+	// Ps that always find work seldom ask the poller, but they do run timers.
+	var deadline time.Time
+	if length < longestNap {
+		deadline = time.Now().Add(longestNap)
+	}
+	_ = i.timer.SetReadDeadline(deadline)
+	i.asleep.Store(true) // before woken is read, as wake sets woken before it reads this
+	if !i.woken.Load() {
+		i.armed, i.setting.Value = false, unix.NsecToTimespec(int64(length))
+		_ = i.raw.Read(i.arm) // the deadline is the other way to wake
+	}
+	i.asleep.Store(false)
+}
+
+func (i *idler) wake() {
+	if !i.woken.Load() {
+		i.woken.Store(true)
+	}
+	if i.asleep.Load() && i.asleep.Swap(false) {
+		_ = i.timer.SetReadDeadline(time.Unix(1, 0))
+	}
+}
+
+func (i *idler) close() {
+	idlers.Add(-1)
+	_ = i.timer.Close()
+}
