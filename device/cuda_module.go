@@ -25,7 +25,12 @@ type cudaKernel struct {
 	function cudrv.Function
 }
 
+func (k *cudaKernel) Name() string    { return k.name }
 func (k *cudaKernel) MaxThreads() int { return k.function.MaxThreads }
+
+func (k *cudaKernel) ParamSizes() ([]int, bool) {
+	return slices.Clone(k.function.ArgSizes), k.function.ArgBytes >= 0
+}
 
 func (m *cudaModule) Kernel(name string) (Kernel, error) {
 	if k, ok := m.kernels[name]; ok {

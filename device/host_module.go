@@ -19,6 +19,7 @@ type hostKernel struct {
 	seal
 	name    string
 	code    hostrt.Kernel
+	sizes   []int // of its parameters; nil if the image does not say
 	library *hostrt.Library
 	device  *hostDevice
 }
@@ -39,12 +40,13 @@ func (d *hostDevice) Load(ctx context.Context, image *Image) (Module, error) {
 	}
 	defer library.Release()
 	m := &hostModule{kernels: map[string]*hostKernel{}}
+	sizes := hostParamSizes(image.Code)
 	for name, symbol := range image.Symbols {
 		code, err := library.Kernel(symbol)
 		if err != nil {
 			return nil, fmt.Errorf("loading kernel %s: %w", name, err)
 		}
-		m.kernels[name] = &hostKernel{name: name, code: code, library: library, device: d}
+		m.kernels[name] = &hostKernel{name: name, code: code, sizes: sizes[symbol], library: library, device: d}
 	}
 	if err := d.keep(library); err != nil {
 		return nil, err
@@ -76,7 +78,9 @@ func (m *hostModule) Kernel(name string) (Kernel, error) {
 	return k, nil
 }
 
-func (*hostKernel) MaxThreads() int { return hostrt.MaxThreads }
+func (k *hostKernel) Name() string              { return k.name }
+func (k *hostKernel) ParamSizes() ([]int, bool) { return slices.Clone(k.sizes), k.sizes != nil }
+func (*hostKernel) MaxThreads() int             { return hostrt.MaxThreads }
 
 // check returns an error unless the kernel can be launched so.
 func (k *hostKernel) check(shape Shape, args int) error {

@@ -17,6 +17,10 @@ type Module interface {
 
 // Kernel is a function that a stream can launch.
 type Kernel interface {
+	// Name returns the kernel's name in the source.
+	Name() string
+	// ParamSizes returns the size in bytes of each parameter. Drivers before CUDA 12.4 do not tell.
+	ParamSizes() (sizes []int, known bool)
 	// MaxThreads returns the size of the largest block that can be launched.
 	MaxThreads() int
 

@@ -1,15 +1,13 @@
 package jit
 
-import (
-	"encoding/binary"
-	"fmt"
-	"math"
-	"reflect"
-)
+import "encoding/binary"
 
 // Args lays out a kernel's parameters as C does: each at the next multiple of its alignment, with
 // zeros between. The zero value is empty. Once it has grown, reusing it allocates nothing.
-type Args struct{ bytes []byte }
+type Args struct {
+	bytes []byte
+	align int // the largest that was asked for
+}
 
 // Packer is a value that can be a kernel's parameter. One that stands for a C struct calls
 // [Args.Align] with the struct's alignment both before and after it adds its fields.
@@ -18,13 +16,14 @@ type Packer interface {
 }
 
 // Reset empties the list and keeps its memory.
-func (a *Args) Reset() { a.bytes = a.bytes[:0] }
+func (a *Args) Reset() { a.bytes, a.align = a.bytes[:0], 0 }
 
 // Bytes returns the parameters, with no padding after the last. It is valid until the next change.
 func (a *Args) Bytes() []byte { return a.bytes }
 
 // Align pads the list to a multiple of n bytes.
 func (a *Args) Align(n int) {
+	a.align = max(a.align, n)
 	for n > 1 && len(a.bytes)%n != 0 {
 		a.bytes = append(a.bytes, 0)
 	}
@@ -45,49 +44,9 @@ func (a *Args) Uint32(v uint32) {
 // Ptr adds a device address.
 func (a *Args) Ptr(p uintptr) { a.Uint64(uint64(p)) }
 
-// Pack lays out values as a kernel's parameters. Each is a [Packer], or a bool, integer, uintptr or
-// float, or of a type defined as one. int and uint take 64 bits: pass an int32 for a C int.
-func Pack(values ...any) ([]byte, error) {
-	var a Args
-	for i, value := range values {
-		v := reflect.ValueOf(value)
-		if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-			return nil, fmt.Errorf("jit: argument %d (%T) is nil: pass uintptr(0) for a null pointer", i+1, value)
-		}
-		if packer, ok := value.(Packer); ok {
-			packer.PackArg(&a)
-			continue
-		}
-		bits, ok := scalarBits(v)
-		if !ok {
-			return nil, fmt.Errorf("jit: argument %d (%T) cannot go to a kernel: pass a bool, an integer, "+
-				"a float, a device address as a uintptr, or a jit.Packer", i+1, value)
-		}
-		size := int(v.Type().Size())
-		a.Align(size)
-		end := len(a.bytes) + size
-		a.bytes = binary.LittleEndian.AppendUint64(a.bytes, bits)[:end]
-	}
-	return a.bytes, nil
-}
-
-func scalarBits(v reflect.Value) (bits uint64, ok bool) {
-	switch {
-	case v.CanInt():
-		return uint64(v.Int()), true
-	case v.CanUint():
-		return v.Uint(), true
-	case v.Kind() == reflect.Float64:
-		return math.Float64bits(v.Float()), true
-	case v.Kind() == reflect.Float32:
-		// Going through float64 would change the bits of a signalling NaN.
-		f := v.Convert(reflect.TypeFor[float32]()).Interface().(float32)
-		return uint64(math.Float32bits(f)), true
-	case v.Kind() == reflect.Bool:
-		if v.Bool() {
-			bits = 1
-		}
-		return bits, true
-	}
-	return 0, false
+// PackArg makes the list one parameter: a struct of what it holds.
+func (a *Args) PackArg(args *Args) {
+	args.Align(a.align)
+	args.bytes = append(args.bytes, a.bytes...)
+	args.Align(a.align)
 }

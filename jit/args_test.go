@@ -44,6 +44,25 @@ __attribute__((used, section(".args"))) static const Args args = {
 	}
 }
 
+func TestPackStructs(t *testing.T) {
+	type inner struct {
+		a uint8
+		h *handle
+		b [3]int16
+	}
+	var ready Args
+	ready.Uint64(9)
+	ready.Uint32(10)
+	got, err := Pack(uint8(1), inner{2, &handle{a: 3, p: 4, b: 5}, [3]int16{6, 7, 8}}, &ready, [1]struct{ f float32 }{{1.5}})
+	check(t, err)
+	want := must(Pack(uint64(1), uint64(2), uint64(3), uint64(4), uint64(5), uint64(6|7<<16|8<<32), uint64(9), uint64(10), float32(1.5)))
+	if !bytes.Equal(got, want) {
+		t.Errorf("got  %x\nwant %x", got, want)
+	}
+	_, err = Pack(inner{})
+	wantError(t, err, "argument 1", "member 2 (*jit.handle) that is nil")
+}
+
 func TestPackKeepsNaNBits(t *testing.T) {
 	type single float32
 	nan := math.Float32frombits(0x7f800001)

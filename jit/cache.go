@@ -13,6 +13,9 @@ import (
 	"syscall"
 )
 
+// cacheOff is the folder's name that turns the cache off.
+const cacheOff = "off"
+
 // cacheDir returns the cache's folder, or "" if the user has no home.
 func cacheDir() string {
 	if dir := os.Getenv("GOCCL_CACHE_DIR"); dir != "" {
@@ -28,7 +31,10 @@ func cacheDir() string {
 // cached returns the object that the cache in dir has under k, or else compiles and stores it.
 // Trouble with the cache costs time but never fails a build.
 func cached(ctx context.Context, dir string, k key, compile func() (*object, error)) (*object, error) {
-	c, err := openCache(dir)
+	if dir == cacheOff {
+		return compile()
+	}
+	c, err := makeCache(dir, 0o700)
 	if err != nil {
 		warnOnce(dir, "goccl: not using the kernel cache; set GOCCL_CACHE_DIR to a folder of your own", err)
 		return compile()
@@ -60,12 +66,18 @@ func cached(ctx context.Context, dir string, k key, compile func() (*object, err
 // descriptors, so what was checked is what is read.
 type cache struct{ root *os.Root }
 
+func makeCache(dir string, mode fs.FileMode) (*cache, error) {
+	if dir != "" {
+		if err := os.MkdirAll(dir, mode); err != nil {
+			return nil, err
+		}
+	}
+	return openCache(dir)
+}
+
 func openCache(dir string) (*cache, error) {
 	if dir == "" {
 		return nil, errors.New("neither HOME nor XDG_CACHE_HOME names a folder")
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
 	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {

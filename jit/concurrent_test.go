@@ -12,7 +12,7 @@ import (
 
 // Eight processes build one kernel into an empty cache, and again once its entry is cut short.
 func TestEightProcesses(t *testing.T) {
-	onBothDevices(t, func(t *testing.T, target device.Target) {
+	withEachCompiler(t, func(t *testing.T, target device.Target) {
 		w := newWorld(t)
 		if target == host {
 			w.watchCXX(t)

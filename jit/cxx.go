@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 )
 
 // cxx is the machine's C++ compiler.
@@ -116,15 +114,11 @@ func withLog(err error, log string) error {
 func (c *cxx) String() string { return strings.Join(c.command, " ") }
 
 func (c *cxx) cmd(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, c.command[0], slices.Concat(c.command[1:], args)...)
-	// These variables would bring in headers that the cache's key does not cover.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "CPATH=") || strings.HasPrefix(v, "CPLUS_INCLUDE_PATH=")
-	})
-	cmd.Env = append(cmd.Env, "LC_ALL=C") // the log is parsed
-	// The driver's children do the work, so cancelling ends its whole group.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = 10 * time.Second
-	return cmd
+	return toolCommand(ctx, slices.Concat(c.command, args)...)
+}
+
+// release returns the version that the compiler calls itself by, or "" if it gives none.
+func (c *cxx) release(ctx context.Context) string {
+	out, _ := c.cmd(ctx, "-dumpfullversion", "-dumpversion").Output() // GCC answers the first, clang the second
+	return strings.TrimSpace(string(out))
 }

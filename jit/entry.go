@@ -10,7 +10,7 @@ import (
 // entryFormat starts each cache entry and is part of each key. An entry is:
 //
 //	entryFormat | SHA-256 of the key and the rest | the symbols, as a line of JSON | the code
-const entryFormat = "goccl jit 1\n"
+const entryFormat = "goccl jit 2\n"
 
 func encodeEntry(k key, o *object) []byte {
 	symbols, _ := json.Marshal(o.symbols) // strings always encode

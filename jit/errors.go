@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// ErrNoCompiler is matched when NVRTC, or the host's C++ compiler, is missing.
+// ErrNoCompiler is matched when a target's compiler is missing.
 var ErrNoCompiler = errors.New("no compiler")
 
 // CompileError is a compiler's refusal of a source. For a fault in the n-th name of Source.Kernels,
@@ -28,7 +28,7 @@ func (e *CompileError) Error() string {
 	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Message)
 }
 
-// The start of an error from g++ or clang++, and from NVRTC. Quoted source lines are indented.
+// The start of an error from g++ or clang++, and from NVRTC or nvcc. Quoted source lines are indented.
 var located = []*regexp.Regexp{
 	regexp.MustCompile(`^(\S.*?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)`),
 	regexp.MustCompile(`^(\S.*?)\((\d+)\): (?:catastrophic |internal )?error(?: #[\w-]+)?: (.*)`),
@@ -39,7 +39,7 @@ var unlocated = regexp.MustCompile(`(?i)^(\S.*)?\b(error|fatal)\b`)
 
 // Where each compiler's log names an entry of Source.Kernels.
 var (
-	hostKernelLine  = regexp.MustCompile(`^` + regexp.QuoteMeta(kernelsFile) + `:(\d+):`)
+	kernelLine      = regexp.MustCompile(`^` + regexp.QuoteMeta(kernelsFile) + `[:(](\d+)[:)]`)
 	nvrtcKernelLine = regexp.MustCompile(`Input name expression was: "(.*)"`)
 )
 
@@ -77,7 +77,7 @@ func kernelAtFault(u *unit, file string, lines []string) int {
 			if i > 0 && located[0].MatchString(line) {
 				break // the next error
 			}
-			if m := hostKernelLine.FindStringSubmatch(line); m != nil {
+			if m := kernelLine.FindStringSubmatch(line); m != nil {
 				n, _ := strconv.Atoi(m[1])
 				return n
 			}

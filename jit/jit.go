@@ -1,20 +1,26 @@
-// Package jit compiles kernels at run time and packs their parameters. One source serves both
-// kinds of device: NVRTC builds it for a GPU, and the machine's C++ compiler for the host.
+// Package jit compiles kernels at run time, and launches them with Go values. One source serves
+// both kinds of device: NVRTC or nvcc builds it for a GPU, and the machine's C++ compiler for the
+// host.
 //
 // Results are kept in memory and on disk, under a key made from the source, the headers, the flags
 // and the compiler's identity. However many goroutines and processes ask for one kernel at once,
-// one of them compiles it.
+// one of them compiles it. [Prebuild] fills a folder for machines that have no compiler.
 //
 // # Settings
 //
-//	GOCCL_CACHE_DIR  the cache's folder; by default goccl in the user's cache folder
-//	GOCCL_NVRTC      the NVRTC library; by default it is sought in toolkit, conda and pip folders
-//	GOCCL_HOST_ARCH  the -march value for a host target that names none; by default native
-//	CXX              the host's compiler; by default the first of g++, c++ and clang++
+//	GOCCL_COMPILER     nvrtc or nvcc; by default NVRTC, or nvcc if there is no NVRTC
+//	GOCCL_NVRTC        the NVRTC library; by default it is sought in toolkit, conda and pip folders
+//	GOCCL_NVCC         the nvcc program; by default it is sought in toolkit folders and on PATH
+//	CXX                the host's compiler; by default the first of g++, c++ and clang++
+//	GOCCL_HOST_ARCH    the -march value for a host target that names none; by default native
+//	GOCCL_CACHE_DIR    the cache's folder, or off; by default goccl in the user's cache folder
+//	GOCCL_JIT_VERBOSE  1 prints each source and its command to standard error
+//	GOCCL_JIT_KEEP     a folder in which to leave each source with its binary, PTX and SASS
 package jit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -40,18 +46,34 @@ func PTX(ctx context.Context, target device.Target, src Source) (string, error) 
 	return string(image.Code), nil
 }
 
-// request says what to make of a source.
-type request struct {
-	target device.Target
-	ptx    bool
+// Load builds src for a device and loads it. It returns the kernels in the order of src.Kernels.
+// Ranks of a job use their group's Load, which first makes sure that no kernel waits for them.
+func Load(ctx context.Context, dev device.Device, src Source) ([]device.Kernel, error) {
+	if dev == nil {
+		return nil, errors.New("jit: the device is nil; get one from device.Open")
+	}
+	image, err := Build(ctx, dev.Info().Target, src)
+	if err != nil {
+		return nil, err
+	}
+	module, err := dev.Load(ctx, image)
+	if err != nil {
+		return nil, err
+	}
+	kernels := make([]device.Kernel, len(src.Kernels))
+	for i, name := range src.Kernels {
+		if kernels[i], err = module.Kernel(name); err != nil {
+			return nil, err
+		}
+	}
+	return kernels, nil
 }
 
-// compiler is a compiler together with its flags for one request.
-type compiler interface {
-	// identity lists all that decides the output, apart from the unit. It is the same wherever
-	// that compiler is installed.
-	identity() []string
-	compile(ctx context.Context, u *unit) (*object, error)
+// request says what to make of a source.
+type request struct {
+	target   device.Target
+	compiler Compiler
+	ptx      bool
 }
 
 // object is a compiler's output.
@@ -60,32 +82,41 @@ type object struct {
 	symbols map[string]string
 }
 
-// imageID tells images apart in memory. With the folder in it, each cache that a process is pointed
-// at gets filled.
+// imageID tells images apart in memory. With the settings in it, each cache that a process is
+// pointed at gets filled.
 type imageID struct {
-	target device.Target
-	key    key
-	dir    string
+	target  device.Target
+	key     key
+	dir     string
+	inspect inspection
 }
 
 var images memo[imageID, *device.Image]
 
 func build(ctx context.Context, req request, src Source) (*device.Image, error) {
+	req.compiler = src.Compiler
 	u, err := newUnit(src)
 	if err != nil {
 		return nil, fmt.Errorf("jit: %w", err)
 	}
+	image, absence := findPrebuilt(ctx, req, u)
+	if absence == nil {
+		return image, nil
+	}
 	c, err := newCompiler(ctx, req)
+	if errors.Is(err, ErrNoCompiler) {
+		return nil, fmt.Errorf("jit: %w. Nor is %s prebuilt: %v", err, u.describe(), absence) //nolint:errorlint // only a hint
+	}
 	if err != nil {
 		return nil, fmt.Errorf("jit: %w", err)
 	}
-	id := imageID{req.target, u.key(c.identity()), cacheDir()}
-	image, err := images.get(ctx, id, func(ctx context.Context) (*device.Image, error) {
-		o, err := cached(ctx, id.dir, id.key, func() (*object, error) { return c.compile(ctx, u) })
+	id := imageID{req.target, u.key(c.identity()), cacheDir(), inspectionFromEnv()}
+	image, err = images.get(ctx, id, func(ctx context.Context) (*device.Image, error) {
+		o, err := obtain(ctx, id, req, c, u)
 		if err != nil {
 			return nil, err
 		}
-		return &device.Image{Target: req.target, Code: o.code, Symbols: o.symbols}, nil
+		return o.image(req.target), nil
 	})
 	if err != nil {
 		return nil, fmt.Errorf("jit: building %s for %s: %w", u.name, describe(req.target), err)
@@ -93,14 +124,18 @@ func build(ctx context.Context, req request, src Source) (*device.Image, error) 
 	return image, nil
 }
 
-func newCompiler(ctx context.Context, req request) (compiler, error) {
-	switch req.target.Kind {
-	case device.CUDA:
-		return newGPUCompiler(ctx, req)
-	case device.Host:
-		return newHostCompiler(ctx, req.target.Arch)
+// obtain takes an object from the disk, or else from the compiler.
+func obtain(ctx context.Context, id imageID, req request, c compiler, u *unit) (*object, error) {
+	id.inspect.print(req.target, u, c.toolchain().String()+": "+strings.Join(c.command(u), " "))
+	o, err := cached(ctx, id.dir, id.key, func() (*object, error) { return c.compile(ctx, u) })
+	if err == nil && !req.ptx {
+		id.inspect.keep(ctx, req, id.key, u, o)
 	}
-	return nil, fmt.Errorf("unknown kind of device %q: use %q or %q", req.target.Kind, device.CUDA, device.Host)
+	return o, err
+}
+
+func (o *object) image(target device.Target) *device.Image {
+	return &device.Image{Target: target, Code: o.code, Symbols: o.symbols}
 }
 
 func describe(target device.Target) string {

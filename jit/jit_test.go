@@ -27,7 +27,7 @@ extern "C" __global__ void plain() {}
 `
 
 func TestBuild(t *testing.T) {
-	onBothDevices(t, func(t *testing.T, target device.Target) {
+	withEachCompiler(t, func(t *testing.T, target device.Target) {
 		newWorld(t)
 		src := Source{
 			Name: "dir/fill.cu",
@@ -67,8 +67,9 @@ static_assert(list[1] == 2 && sizeof(WORDS) == 7 && seven == 7, ""); NOTHING
 	})
 }
 
-func TestPTX(t *testing.T) {
-	need(t, sm90)
+func TestPTX(t *testing.T) { withEachGPUCompiler(t, testPTX) }
+
+func testPTX(t *testing.T) {
 	newWorld(t)
 	src := Source{Text: "__global__ void k(float* p) { p[0] = p[1] / p[2] + sqrtf(p[3]); }", Kernels: []string{"k"}}
 	mustBuild(t, sm90, src) // must not be taken for the PTX
@@ -86,7 +87,7 @@ func TestPTX(t *testing.T) {
 }
 
 func TestCompileErrors(t *testing.T) {
-	onBothDevices(t, func(t *testing.T, target device.Target) {
+	withEachCompiler(t, func(t *testing.T, target device.Target) {
 		w := newWorld(t)
 		for _, c := range []struct {
 			text, kernel, file string
@@ -121,7 +122,7 @@ func TestCompileErrors(t *testing.T) {
 }
 
 func TestWorkingDirectoryIsNotSearched(t *testing.T) {
-	onBothDevices(t, func(t *testing.T, target device.Target) {
+	withEachCompiler(t, func(t *testing.T, target device.Target) {
 		dir := newWorld(t).dir
 		check(t, os.CopyFS(dir, files("goccl/goccl.h", "#error shadowed", "goccl/host.h", "#error shadowed", "local.h", "")))
 		t.Chdir(dir)
@@ -157,12 +158,14 @@ func TestBadInput(t *testing.T) {
 }
 
 func TestUnknownArchitecture(t *testing.T) {
-	onBothDevices(t, func(t *testing.T, target device.Target) {
+	withEachCompiler(t, func(t *testing.T, target device.Target) {
 		newWorld(t)
 		target.Arch = "sm_990"
 		_, err := Build(t.Context(), target, sample("k"))
 		if target.Kind == device.Host {
 			wantError(t, err, "sm_990", "GOCCL_HOST_ARCH")
+		} else if os.Getenv("GOCCL_COMPILER") == string(NVCC) {
+			wantError(t, err, "Unsupported", "sm_990")
 		} else {
 			wantError(t, err, "too old for sm_990", "install a newer NVRTC")
 		}
@@ -180,10 +183,15 @@ func TestNoCompiler(t *testing.T) {
 		{host, "CXX", dir + "/absent -O2", "set CXX"},
 		{host, "CXX", "true", "not a C++ compiler"},
 		{sm90, "GOCCL_NVRTC", dir + "/libnvrtc.so.13", "unset it"},
+		{sm90, "GOCCL_NVCC", dir + "/nvcc", "install the CUDA toolkit"},
+		{sm90, "GOCCL_NVCC", "true", "is not nvcc"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Setenv("CXX", "")
 			t.Setenv(c.name, c.value)
+			if c.name == "GOCCL_NVCC" {
+				t.Setenv("GOCCL_COMPILER", "nvcc")
+			}
 			_, err := Build(t.Context(), c.target, sample("k"))
 			wantError(t, err, c.value, c.cure)
 			if !errors.Is(err, ErrNoCompiler) {

@@ -199,11 +199,20 @@ func need(t *testing.T, target device.Target) {
 	}
 }
 
-func onBothDevices(t *testing.T, test func(*testing.T, device.Target)) {
-	for _, target := range []device.Target{host, sm90} {
-		t.Run(string(target.Kind), func(t *testing.T) {
-			need(t, target)
-			test(t, target)
+func withEachCompiler(t *testing.T, test func(*testing.T, device.Target)) {
+	t.Run("host", func(t *testing.T) {
+		need(t, host)
+		test(t, host)
+	})
+	withEachGPUCompiler(t, func(t *testing.T) { test(t, sm90) })
+}
+
+func withEachGPUCompiler(t *testing.T, test func(*testing.T)) {
+	for _, name := range []Compiler{NVRTC, NVCC} {
+		t.Run(string(name), func(t *testing.T) {
+			t.Setenv("GOCCL_COMPILER", string(name))
+			need(t, sm90)
+			test(t)
 		})
 	}
 }

@@ -30,6 +30,20 @@ type Source struct {
 	// Kernels names the kernels that will be launched, as in "scale" or "vector_add<float>".
 	// Naming a template's instance instantiates it.
 	Kernels []string
+	// Compiler optionally picks the compiler for GPUs, whatever GOCCL_COMPILER says.
+	Compiler Compiler
+}
+
+// FromFS returns the source in the named file, with the rest of fsys as its headers.
+func FromFS(fsys fs.FS, name string, kernels ...string) (Source, error) {
+	if fsys == nil {
+		return Source{}, fmt.Errorf("jit: cannot read %s from a nil file system", name)
+	}
+	text, err := fs.ReadFile(fsys, name)
+	if err != nil {
+		return Source{}, fmt.Errorf("jit: reading a source: %w", err)
+	}
+	return Source{Name: name, Text: string(text), Headers: fsys, Kernels: kernels}, nil
 }
 
 // kernelsFile stands for Source.Kernels in messages: line n is the n-th kernel.
@@ -82,7 +96,29 @@ func newUnit(src Source) (*unit, error) {
 			return nil, fmt.Errorf("%s: Source.Headers has %s, which is one of goccl's headers: rename it", u.name, name)
 		}
 	}
+	if _, among := u.supplied.files[u.name]; among { // it can include its neighbours, as a header can
+		u.text = resolveIncludesOf(u.name, u.text, u.supplied.files)
+	}
 	return u, nil
+}
+
+// describe tells the unit from others that are made from the same file.
+func (u *unit) describe() string { return strings.Join(append([]string{u.name}, u.defines...), " ") }
+
+// prelude returns the macros as directives.
+func (u *unit) prelude() string {
+	var b strings.Builder
+	for _, flag := range u.defines {
+		name, value, _ := strings.Cut(strings.TrimPrefix(flag, "-D"), "=")
+		fmt.Fprintf(&b, "#define %s %s\n", name, value)
+	}
+	return b.String()
+}
+
+// body returns the text, to go in a generated file. A line for each kernel must follow it.
+func (u *unit) body() string {
+	// The blank line ends a source whose last line is continued.
+	return fmt.Sprintf("#line 1 \"%s\"\n%s\n\n#line 1 \"%s\"\n", u.name, strings.TrimPrefix(u.text, "\ufeff"), kernelsFile)
 }
 
 func oneLine(s string) bool {

@@ -14,7 +14,8 @@ type Module uintptr
 // Function is a loaded kernel.
 type Function struct {
 	MaxThreads int
-	ArgBytes   int // up to the end of the last parameter; -1 if the driver cannot tell
+	ArgBytes   int   // up to the end of the last parameter; -1 if the driver cannot tell
+	ArgSizes   []int // of each parameter
 	handle     C.cu_handle
 }
 
@@ -41,19 +42,22 @@ func (c *Context) Function(module Module, symbol string) (Function, error) {
 	}
 	var threads C.int
 	status = C.in_cuFuncGetAttribute(c.handle, &threads, C.K_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
-	return Function{int(threads), c.argBytes(handle), handle}, check("cuFuncGetAttribute", status)
+	f := Function{MaxThreads: int(threads), handle: handle}
+	c.describeParams(&f)
+	return f, check("cuFuncGetAttribute", status)
 }
 
-func (c *Context) argBytes(function C.cu_handle) int {
-	for i, end := C.size_t(0), 0; ; i++ {
+func (c *Context) describeParams(f *Function) {
+	for i := C.size_t(0); ; i++ {
 		var offset, size C.size_t
-		switch C.in_cuFuncGetParamInfo(c.handle, function, i, &offset, &size) {
+		switch C.in_cuFuncGetParamInfo(c.handle, f.handle, i, &offset, &size) {
 		case 0:
-			end = int(offset + size)
+			f.ArgBytes, f.ArgSizes = int(offset+size), append(f.ArgSizes, int(size))
 		case C.K_CUDA_ERROR_INVALID_VALUE: // past the last parameter
-			return end
+			return
 		default:
-			return -1
+			f.ArgBytes, f.ArgSizes = -1, nil
+			return
 		}
 	}
 }

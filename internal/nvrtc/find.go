@@ -105,6 +105,9 @@ func places(ctx context.Context, root string) iter.Seq[place] {
 	}
 }
 
+// Toolkits returns the folders in which a CUDA toolkit may be installed, best first.
+func Toolkits() []string { return toolkits("/") }
+
 func toolkits(root string) []string {
 	prefixes := fromEnv("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 	prefixes = append(prefixes, prefixesOf("nvcc")...)

@@ -37,8 +37,9 @@ type Library struct {
 	Path         string
 	Major, Minor int
 
-	archs []int // 80, 90 and so on, in rising order
-	api   *C.nvrtc_api
+	archs   []int // 80, 90 and so on, in rising order
+	api     *C.nvrtc_api
+	headers Headers
 }
 
 var (
@@ -65,6 +66,7 @@ func open(path string) (*Library, error) {
 	if err := l.loadBuiltins(); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err) // left loaded, because it has run
 	}
+	l.headers = headersNear(l.Path, l.Major)
 	loaded[path] = l
 	return l, nil
 }
