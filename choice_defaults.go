@@ -16,9 +16,9 @@ type crossovers struct{ ranks, oneshot, packet, packetOrdinary int }
 var (
 	// Measured on one H100, with a process for each rank under MPS.
 	sharedGPU = []crossovers{
-		{2, 768 * kib, 768 * kib, 1 * mib},
-		{4, 160 * kib, 640 * kib, 768 * kib},
-		{8, 56 * kib, 160 * kib, 320 * kib},
+		{2, 1 * mib, 0, 0},
+		{4, 144 * kib, 640 * kib, 768 * kib},
+		{8, 48 * kib, 288 * kib, 384 * kib},
 		{noLimit, 4 * kib, 64 * kib, 128 * kib},
 	}
 	// Unmeasured: these follow the crossovers that MSCCL++ and vLLM publish for NVLink.
@@ -29,7 +29,9 @@ var (
 	}
 	// Measured on 16 Xeon cores, with a process for each rank.
 	onHost = []crossovers{
-		{noLimit, 256, 256, 256},
+		{2, 4 * kib, 0, 0},
+		{4, 2 * kib, 0, 0},
+		{noLimit, 1 * kib, 0, 0},
 	}
 )
 

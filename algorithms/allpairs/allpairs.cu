@@ -51,44 +51,53 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
   });
 }
 
-// For any other memory: shares pass through scratch. Each of the two barriers of a round also
-// shows that peers are done with the area that the next step writes, so one copy of each is enough.
+// For any other memory: each rank copies the other ranks' shares to its own scratch, where they
+// read the terms and leave the results. In the read-only mode a result stays with its maker, in a
+// second area, which the next round's first barrier shows to be free again.
 template <bool Whole>
 __global__ void __launch_bounds__(512, 1)
 staged(const __grid_constant__ CallHandle handle, Split split, T* dst, T* src, Window terms, Window results, u32 readOnly) {
-  const u32 share = split.perShare, slots = blockIdx.x * split.perRound;
+  using Scratch = Array<T, true>;
+  const u32 share = split.perShare;
+  const u64 room = u64(share) * Lanes<T>::count;
+  terms.first += u64(blockIdx.x * split.perRound) * vectorBytes;
+  results.first += u64(blockIdx.x * share) * vectorBytes;
   Call::run(handle, 0, [&](Call& call) {
     const int me = call.place(), ranks = call.ranks();
+    const auto staging = [&](int owner, int p) { return Scratch{terms.at<T>(owner) + p * room, room}; };
     GOCCL_NO_UNROLL
     for (u32 round = 0; round < split.rounds; ++round) {
       const Span<u64> span = split.round(round);
-      const Span<u32> mine = Span<u32>{0, u32(span.size)}.piece<u32>(me, share);
-      const auto in = Array<T, Whole>{src, split.count}.from(span.start), out = Array<T, Whole>{dst, split.count}.from(span.start);
-      otherShares(
-          call, span.size, share, [&](int p, u32 i) { return in.load(p * share + i); },
-          [&](int p, u32 i, const Vector& v) { storeVector(terms.at(p), slots + me * share + i, v); });
-      if (!call.barrier()) return false;  // the terms have arrived
+      const u32 size = span.size, mine = Span<u32>{0, size}.piece<u32>(me, share).size;
+      const auto in = [&](int p) { return Array<T, Whole>{src, split.count}.from(span.start + p * share); };
+      const auto out = [&](int p) { return Array<T, Whole>{dst, split.count}.from(span.start + p * share); };
 
+      copyOtherShares(call, size, share, in, [&](int p) { return staging(me, p); });
+      if (!call.barrier()) return false;  // the terms are ready
+
+      const auto ownIn = in(me), ownOut = out(me);
       transfer<shareDepth>(
-          u32(mine.size), thisBlock(),
+          mine, thisBlock(),
           [&](u32 i) {
-            const Vector own = in.load(mine.start + i);
-            const auto term = [&](int p) { return p == me ? own : loadVector(terms.at(me), slots + p * share + i); };
+            const Vector own = ownIn.load(i);
+            const auto term = [&](int p) {
+              if (p == me) return own;
+              fetchAhead<true>(staging(p, me).data, i, mine);
+              return staging(p, me).load(i);
+            };
             return reduce<T, Op>(ranks, term).result(ranks);
           },
           [&](u32 i, const Vector& v) {
             if (readOnly) {
-              storeVector(results.at(me), slots + me * share + i, v);
+              storeVector(results.at(me), i, v);
             } else {
-              for (int step = 1; step < ranks; ++step) storeVector(results.at(call.after(step)), slots + me * share + i, v);
+              for (int step = 1; step < ranks; ++step) staging(call.after(step), me).store(i, v);
             }
-            out.store(mine.start + i, v);
+            ownOut.store(i, v);
           });
-      if (!call.barrier()) return false;  // the results are ready
+      if (!call.barrier()) return false;  // the results are ready, and no peer uses the terms any more
 
-      otherShares(
-          call, span.size, share, [&](int p, u32 i) { return loadVector(results.at(readOnly ? p : me), slots + p * share + i); },
-          [&](int p, u32 i, const Vector& v) { out.store(p * share + i, v); });
+      copyOtherShares(call, size, share, [&](int p) { return readOnly ? Scratch{results.at<T>(p), room} : staging(me, p); }, out);
     }
     return true;
   });

@@ -46,8 +46,11 @@ func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
 }
 
 const (
-	// stagingBytes is the size of each of the two areas that ordinary memory passes through.
+	// stagingBytes is the size of the area that ordinary memory passes through. One share's
+	// results, at most half as much, come after it.
 	stagingBytes = 8 << 20
+	// Below largeBytes, full blocks lose more at barriers than they gain in loads.
+	largeBytes = 8 << 20
 	// hostRoundBytes keeps a host block's round in its cache.
 	hostRoundBytes = 256 << 10
 )
@@ -57,7 +60,7 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 	if err != nil {
 		return nil, err
 	}
-	scratch, err := g.Scratch(ctx, name, 2*stagingBytes)
+	scratch, err := g.Scratch(ctx, name, stagingBytes+stagingBytes/2)
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +88,9 @@ func (p *plan) reachable(o algorithms.Operand) bool {
 func (p *plan) Launch(call *algorithms.Call) error {
 	ranks, vectorBytes := call.Group.NodeRanks(), call.Group.VectorBytes()
 	shape := p.shaper.Shape(call.Tuning, call.Vectors()/ranks, 256)
+	if call.Tuning.Threads == 0 && call.Bytes() < largeBytes {
+		shape.Threads = min(shape.Threads, maxThreads/2)
+	}
 	shape.Early = true
 	kernel, args := p.direct, call.Args()
 	if p.reachable(call.Dst) && p.reachable(call.Src) {
@@ -101,7 +107,7 @@ func (p *plan) Launch(call *algorithms.Call) error {
 		p.scratch.PackArg(args)
 		p.scratch.Add(stagingBytes).PackArg(args)
 	}
-	if call.Tuning.ReadOnly {
+	if call.Tuning.ReadOnly && ranks > 1 {
 		args.Uint32(1)
 	} else {
 		args.Uint32(0)

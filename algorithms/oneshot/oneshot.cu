@@ -26,6 +26,8 @@ oneshot(const __grid_constant__ CallHandle handle, const __grid_constant__ Mailb
   });
 }
 
+#ifndef GOCCL_HOST
+
 // The same for one round with at most one vector a thread. At such sizes the time goes on
 // instructions, so there are no loops, and the load is in flight while the call starts.
 template <bool Whole>
@@ -46,3 +48,24 @@ single(const __grid_constant__ CallHandle handle, const __grid_constant__ Mailbo
     return true;
   });
 }
+
+#else
+
+// The same for one block, where fences are cheap, as on the host: each rank posts its data once,
+// and the others fetch it. board has a half of halfBytes for even calls and one for odd calls.
+extern "C" __global__ void posted(const __grid_constant__ CallHandle handle, Window board, u64 halfBytes, u64 count, T* dst, T* src) {
+  const Array<T> out{dst, count};
+  const u32 vectors = (count + Lanes<T>::count - 1) / Lanes<T>::count;
+  Call::run(handle, 0, [&](Call& call) {
+    const Window half{board.first + call.parity() * halfBytes, board.stride};
+    copy(half.at(call.place()), src, count * sizeof(T), thisBlock());
+    if (!call.barrier()) return false;  // every rank has posted
+    for (u32 i = threadIdx.x; i < vectors; i += blockDim.x) {
+      const auto term = [&](int p) { return fetchAhead<false>(half.at(p), i, vectors), loadVector(half.at(p), i); };
+      out.store(i, reduce<T, GOCCL_OP>(call.ranks(), term).result(call.ranks()));
+    }
+    return true;
+  });
+}
+
+#endif

@@ -15,6 +15,7 @@ import (
 const (
 	name       = "oneshot"
 	maxThreads = 512
+	maxPosted  = 64 << 10 // bytes
 )
 
 //go:embed oneshot.cu
@@ -31,7 +32,11 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error { return algorithms.OneNode(g, name) }
 
 func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: append(algorithms.FormNames(target, "single"), name)}
+	short := algorithms.FormNames(target, "single")
+	if target.Kind == device.Host {
+		short = []string{"posted"}
+	}
+	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: append([]string{name}, short...)}
 }
 
 func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
@@ -43,13 +48,24 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 	if err != nil {
 		return nil, err
 	}
-	mailbox, err := g.Mailbox(ctx)
-	return &plan{algorithms.Forms(kernels), kernels[2], mailbox, algorithms.NewShaper(g, maxThreads)}, err
+	p := &plan{general: kernels[0], shaper: algorithms.NewShaper(g, maxThreads)}
+	if p.mailbox, err = g.Mailbox(ctx); err != nil {
+		return nil, err
+	}
+	if !p.shaper.OnHost() {
+		p.single = algorithms.Forms(kernels[1:])
+		return p, nil
+	}
+	p.posted = kernels[1]
+	p.board, err = g.Scratch(ctx, name, 2*maxPosted)
+	return p, err
 }
 
 type plan struct {
-	single  algorithms.Forms
 	general device.Kernel
+	single  algorithms.Forms // on a GPU
+	posted  device.Kernel    // on the host
+	board   *channel.Symmetric
 	mailbox channel.Mailbox
 	shaper  algorithms.Shaper
 }
@@ -58,16 +74,22 @@ func (p *plan) Launch(call *algorithms.Call) error {
 	vectors, ranks := call.Vectors(), call.Group.NodeRanks()
 	shape := p.shaper.Shape(call.Tuning, vectors, 128)
 	shape.Early = true
-	args := call.Args()
-	p.mailbox.PackArg(args)
-	// A block receives its whole round from every rank.
-	split := algorithms.NewSplit(call.Count, vectors, shape.Blocks, 1, p.mailbox.Slots()/shape.Blocks/ranks)
-	split.PackArg(args)
+	kernel, args := p.general, call.Args()
+	if p.posted != nil && shape.Blocks == 1 && call.Bytes() <= maxPosted {
+		kernel = p.posted
+		p.board.Window().PackArg(args)
+		args.Uint64(maxPosted)
+		args.Uint64(uint64(call.Count))
+	} else {
+		// A block receives its whole round from every rank.
+		split := algorithms.NewSplit(call.Count, vectors, shape.Blocks, 1, p.mailbox.Slots()/shape.Blocks/ranks)
+		if p.posted == nil && split.Rounds == 1 && split.PerBlock <= shape.Threads {
+			kernel = p.single.For(call)
+		}
+		p.mailbox.PackArg(args)
+		split.PackArg(args)
+	}
 	args.Ptr(call.Dst.Ptr)
 	args.Ptr(call.Src.Ptr)
-	// The kernels use different slots, and ranks' host devices may differ in threads.
-	if split.Rounds == 1 && split.PerBlock <= shape.Threads && !p.shaper.OnHost() {
-		return call.Launch(p.single.For(call), shape)
-	}
-	return call.Launch(p.general, shape)
+	return call.Launch(kernel, shape)
 }

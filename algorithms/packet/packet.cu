@@ -13,9 +13,9 @@ packet(const __grid_constant__ CallHandle handle, const __grid_constant__ Mailbo
     const u32 size = span.size, share = split.perShare, mine = call.place() * share;
     const u32 terms = blockIdx.x * 2 * split.perRound, results = terms + split.perRound;
 
-    otherShares(
-        call, size, share, [&](int p, u32 i) { return in.load(p * share + i); },
-        [&](int p, u32 i, const Vector& v) { mail.send(p, terms + mine + i, v); });
+    const OtherShares others(call, size, share);
+    others.move<2>([&](int p, u32 i) { return in.load(p * share + i); },
+                   [&](int p, u32 i, const Vector& v) { mail.send(p, terms + mine + i, v); });
 
     for (u32 i = threadIdx.x; i < share && mine + i < size; i += blockDim.x) {
       Accumulator<T, GOCCL_OP> sum;
@@ -26,10 +26,9 @@ packet(const __grid_constant__ CallHandle handle, const __grid_constant__ Mailbo
     }
 
     // In place, a thread overwrites only what it has itself sent.
-    for (u32 i = threadIdx.x; i < share; i += blockDim.x) {
-      const auto exists = [&](int p) { return p * share + i < size; };
-      if (!mail.receiveAll(results + i, share, exists, [&](int, int p, const Vector& v) { out.store(p * share + i, v); })) return false;
-    }
-    return true;
+    return others.each([&](int p, u32 i) {
+      Vector v;
+      return mail.receive(p, results + p * share + i, v) && (out.store(p * share + i, v), true);
+    });
   });
 }

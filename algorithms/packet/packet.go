@@ -55,7 +55,7 @@ type plan struct {
 
 func (p *plan) Launch(call *algorithms.Call) error {
 	vectors, ranks := call.Vectors(), call.Group.NodeRanks()
-	shape := p.shaper.Shape(call.Tuning, (vectors+ranks-1)/ranks, 256)
+	shape := p.shaper.Shape(call.Tuning, vectors, 256)
 	shape.Early = true
 	args := call.Args()
 	p.mailbox.PackArg(args)

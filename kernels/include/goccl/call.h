@@ -38,7 +38,7 @@ struct CallHandle {
 class Call {
  public:
   // Runs body(call), which returns false if a wait failed. Every thread of the grid calls it.
-  // epochs is how many packet flags the call needs.
+  // epochs is how many packet flags the call needs. They are Mailbox's: other kernels pass 0.
   template <class Body>
   static GOCCL_INLINE void run(const CallHandle& handle, u32 epochs, Body body) {
     Call call(handle);
@@ -75,6 +75,9 @@ class Call {
     const int p = place() + steps;
     return p < ranks() ? p : p - ranks();
   }
+
+  // 0 and 1 in turn, from one call to the next.
+  GOCCL_INLINE u32 parity() const { return parity_; }
 
   // The first of the call's packet flags, and whether flags have just begun again from 1.
   GOCCL_INLINE u32 epoch() const { return epoch_; }

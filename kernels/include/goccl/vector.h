@@ -39,6 +39,18 @@ GOCCL_INLINE void storeVector(void* base, u64 i, const Vector& v) {
 #endif
 }
 
+// Call it before using vector i of n in turn. On the host it asks early for lines that another
+// core holds, and if they will be written, for their ownership too, which saves a second trip.
+template <bool Write>
+GOCCL_INLINE void fetchAhead(const void* base, u32 i, u32 n) {
+#ifdef GOCCL_HOST
+  constexpr u32 distance = 16;
+  for (u32 j = i == 0 ? 0 : i + distance; j <= i + distance && j < n; ++j) {
+    __builtin_prefetch(static_cast<const Vector*>(base) + j, Write);
+  }
+#endif
+}
+
 // An array of any length and any element-aligned address. Its last vector may be partial: it is
 // padded with zeros when loaded, and nothing beyond the array is touched. Whole promises an aligned
 // address and no partial vector, which makes for much shorter code.
