@@ -99,7 +99,7 @@ func (w *ibWire) prepare(o *outbox) (err error) {
 	if err := w.frames.open(w.card, ibWindow*frameSize); err != nil {
 		return err
 	}
-	w.qp, err = w.card.NewQueuePair(o.route.String(), o.e.timeout)
+	w.qp, err = w.card.NewQueuePair(o.String(), o.e.timeout)
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -114,7 +115,7 @@ func (w *tcpWire) delivered() bool {
 		return true
 	}
 	_, _, err = unix.Recvfrom(w.fd, make([]byte, 1), unix.MSG_PEEK)
-	return err != unix.EAGAIN //nolint:errorlint // a bare errno; anything else means that the peer has gone
+	return err != unix.EAGAIN // anything else means that the peer has gone
 }
 
 func (w *tcpWire) excused() bool {
@@ -136,6 +137,8 @@ func admitTCP(conn net.Conn, from route) (err error) {
 	if r.fd, err = detach(conn); err != nil {
 		return err
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	e.arriving[r.peer].Add(1)
 	r.job = e.pump.add(r)
 	_, _ = conn.Write([]byte{0}) // if this fails, so will the first read
@@ -144,6 +147,7 @@ func admitTCP(conn net.Conn, from route) (err error) {
 
 type tcpReader struct {
 	inbound
+	mu     sync.Mutex // keeps the pump out until admitTCP is done
 	job    *job
 	fd     int // -1 once closed
 	iov    [2]iovec
@@ -151,6 +155,8 @@ type tcpReader struct {
 }
 
 func (r *tcpReader) step() progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.fd < 0 {
 		return idle
 	}
