@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/jit"
@@ -37,7 +38,8 @@ type chunk struct {
 	segment *os.File // this rank's
 	mapping *device.Mapping
 	// users are closed before the chunk, latest first: registrations and multicast bindings.
-	users []io.Closer
+	users   []io.Closer
+	binding atomic.Pointer[binding] // to the switch; nil until that is tried
 }
 
 // newChunk is a step of a set-up. size is a multiple of every device's granularity.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/cudrv"
 	"github.com/goccl/goccl/internal/watch"
 	"github.com/goccl/goccl/jit"
 	"github.com/goccl/goccl/transport"
@@ -60,11 +62,12 @@ type Group struct {
 	sharers     int
 	vectorBytes int
 
-	streams streamSet
-	heap    heap
-	setUps  setUps
-	links   links
-	queued  atomic.Uint64 // calls given a handle, captured ones too
+	streams  streamSet
+	heap     heap
+	setUps   setUps
+	links    links
+	nvswitch switchState
+	queued   atomic.Uint64 // calls given a handle, captured ones too
 
 	diagnosis sync.Once
 	closing   sync.Once
@@ -97,6 +100,7 @@ func (g *Group) open(ctx context.Context) (err error) {
 	if g.topology, err = transport.Locate(ctx, g.session, g.cfg.RanksPerNode); err != nil {
 		return err
 	}
+	cudrv.Expect(g.machineProcesses())
 	if g.dev, err = device.Open(g.cfg.Device, g.topology.MachinePlace); err != nil {
 		return fmt.Errorf("rank %d: %w", g.Rank(), err)
 	}
@@ -104,9 +108,13 @@ func (g *Group) open(ctx context.Context) (err error) {
 	if g.endpoint, err = transport.Open(ctx, g.session, g.topology, g.dev, options); err != nil {
 		return err
 	}
-	what := fmt.Sprintf("open with MaxBlocks %d", g.cfg.MaxBlocks)
+	nvls := os.Getenv(switchSetting)
+	what := fmt.Sprintf("open with MaxBlocks %d and %s=%q", g.cfg.MaxBlocks, switchSetting, nvls)
 	err = g.SetUp(ctx, what, func(ctx context.Context) (err error) {
 		if err = g.shareDevice(); err != nil {
+			return err
+		}
+		if err = g.findSwitch(nvls); err != nil {
 			return err
 		}
 		if g.stream, err = g.dev.NewStream(); err != nil {
@@ -156,7 +164,7 @@ func (g *Group) Logger() *slog.Logger { return g.cfg.Logger }
 // must not happen while a kernel waits for a rank that is busy loading.
 func (g *Group) Load(ctx context.Context, src jit.Source) (module device.Module, err error) {
 	err = g.SetUp(ctx, "load "+src.Name, func(ctx context.Context) error {
-		image, err := jit.Build(ctx, g.dev.Info().Target, src)
+		image, err := jit.Build(ctx, g.dev.Info().Target, g.forSwitch(src))
 		if err == nil {
 			module, err = g.dev.Load(ctx, image)
 		}

@@ -26,6 +26,8 @@ type heap struct {
 	allocated uint64 // buffers
 	scratch   map[string]*Symmetric
 
+	sweeping sync.RWMutex // locked to keep retired chunks open; a sweep does not wait for it
+
 	mu         sync.Mutex
 	arenas     []*arena
 	retired    []*chunk // empty, but queued work may still use them
@@ -55,11 +57,16 @@ type Symmetric struct {
 // Alloc returns cleared symmetric memory, aligned to 256 bytes. It is a set-up: every rank calls
 // it, with the same size.
 func (g *Group) Alloc(ctx context.Context, size int) (*Symmetric, error) {
+	return g.alloc(ctx, size, false)
+}
+
+// alloc with mustBind takes a new chunk, and fails unless the switch takes that.
+func (g *Group) alloc(ctx context.Context, size int, mustBind bool) (*Symmetric, error) {
 	if size < 0 || size > maxAlloc {
 		return nil, fmt.Errorf("rank %d: cannot allocate %d bytes; use a size from 0 to %d", g.Rank(), size, maxAlloc)
 	}
 	s := &Symmetric{group: g, bytes: size, extent: extent{size: roundUp(max(size, 1), heapAlignment)}}
-	err := g.SetUp(ctx, fmt.Sprintf("allocate %d bytes", size), func(ctx context.Context) error { return g.place(ctx, s) })
+	err := g.SetUp(ctx, fmt.Sprintf("allocate %d bytes", size), func(ctx context.Context) error { return g.place(ctx, s, mustBind) })
 	if err != nil {
 		if s.arena != nil {
 			_ = s.Free() // it is whole and has not been freed
@@ -69,12 +76,16 @@ func (g *Group) Alloc(ctx context.Context, size int) (*Symmetric, error) {
 	return s, nil
 }
 
-func (g *Group) place(ctx context.Context, s *Symmetric) error {
+func (g *Group) place(ctx context.Context, s *Symmetric, mustBind bool) error {
 	h := &g.heap
-	if !h.take(s) {
-		size := roundUp(max(s.size, min(firstChunk<<min(h.made, 8), sharedChunk)), g.granularity())
+	if mustBind || !h.take(s) {
+		size := roundUp(max(s.size, min(firstChunk<<min(h.made, 8), sharedChunk)), g.chunkUnit(mustBind))
 		c, err := g.newChunk(ctx, size)
 		if err != nil {
+			return err
+		}
+		if err := g.bindNew(ctx, c, mustBind); err != nil {
+			_ = c.close() // the first error is the cause
 			return err
 		}
 		h.made++
@@ -176,9 +187,10 @@ func (s *Symmetric) Free() error {
 
 // sweep releases the retired chunks if no queued work can be using them.
 func (h *heap) sweep(streams *streamSet) {
-	if !h.anyRetired.Load() {
+	if !h.anyRetired.Load() || !h.sweeping.TryRLock() {
 		return
 	}
+	defer h.sweeping.RUnlock()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if streams.idle() {

@@ -18,6 +18,10 @@ const (
 // A rank may start a call while a peer is still in the one before. Kernels that share scratch
 // must allow for that, so give each protocol a name of its own.
 func (g *Group) Scratch(ctx context.Context, name string, size int) (*Symmetric, error) {
+	return g.takeScratch(ctx, name, size, g.Alloc)
+}
+
+func (g *Group) takeScratch(ctx context.Context, name string, size int, alloc func(context.Context, int) (*Symmetric, error)) (*Symmetric, error) {
 	var s *Symmetric
 	err := g.SetUp(ctx, "take scratch "+name, func(ctx context.Context) (err error) {
 		if s = g.heap.scratch[name]; s != nil {
@@ -33,7 +37,7 @@ func (g *Group) Scratch(ctx context.Context, name string, size int) (*Symmetric,
 		if size > maxScratch-used {
 			return fmt.Errorf("%d bytes of scratch %q do not fit the %d that are left; stream through less, or use Alloc", size, name, maxScratch-used)
 		}
-		if s, err = g.Alloc(ctx, size); err == nil {
+		if s, err = alloc(ctx, size); err == nil {
 			if g.heap.scratch == nil {
 				g.heap.scratch = map[string]*Symmetric{}
 			}
