@@ -3,6 +3,7 @@ package goccl
 import (
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/algorithms/allpairs"
+	"github.com/goccl/goccl/algorithms/nvls"
 	"github.com/goccl/goccl/algorithms/oneshot"
 	"github.com/goccl/goccl/algorithms/packet"
 )
@@ -10,6 +11,7 @@ import (
 func init() {
 	for _, a := range []algorithms.Algorithm{
 		allpairs.New(),
+		nvls.New(),
 		oneshot.New(),
 		packet.New(),
 	} {
