@@ -52,14 +52,22 @@ const (
 type Result struct {
 	Collective algorithms.Collective
 	Algorithm  string
+	Emulated   bool // it ran on an emulated switch
 	Promise    Promise
 	Outcome    Outcome
 	Detail     string // why, unless it passed
 	Elapsed    time.Duration
 }
 
+func (r Result) label() string {
+	if r.Emulated {
+		return r.Algorithm + " (emulated)"
+	}
+	return r.Algorithm
+}
+
 func (r Result) String() string {
-	text := fmt.Sprintf("%v %s, promise %d (%v): %s", r.Collective, r.Algorithm, int(r.Promise), r.Promise, r.Outcome)
+	text := fmt.Sprintf("%v %s, promise %d (%v): %s", r.Collective, r.label(), int(r.Promise), r.Promise, r.Outcome)
 	if r.Detail != "" {
 		text += ": " + r.Detail
 	}
@@ -85,7 +93,7 @@ func (r Report) String() string {
 	var heading, rows, text strings.Builder
 	for i, result := range r {
 		if i == 0 || result.Collective != r[i-1].Collective || result.Algorithm != r[i-1].Algorithm {
-			fmt.Fprintf(&rows, "\n%v\t%s", result.Collective, result.Algorithm)
+			fmt.Fprintf(&rows, "\n%v\t%s", result.Collective, result.label())
 		}
 		if result.Collective == r[0].Collective && result.Algorithm == r[0].Algorithm {
 			fmt.Fprintf(&heading, "\t%v", result.Promise)

@@ -15,6 +15,7 @@ import (
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/channel"
 	"github.com/goccl/goccl/jit"
 )
 
@@ -54,13 +55,14 @@ func (r *runner) run(subjects []subject) (report Report, err error) {
 		return nil, err
 	}
 	r.compile(subjects)
+	emulated := r.comm.Group().SwitchMode() == channel.EmulatedSwitch
 	for _, s := range subjects {
 		for p := AnyShape; p <= RightOnOneGPU; p++ {
 			if !chosen(r.opts.Promises, p) {
 				continue
 			}
 			start := time.Now()
-			result := Result{Collective: s.id, Algorithm: s.name, Promise: p}
+			result := Result{Collective: s.id, Algorithm: s.name, Promise: p, Emulated: emulated && s.name == "nvls"}
 			if result.Outcome, result.Detail, err = r.hold(s, p); err != nil {
 				return report, fmt.Errorf("%v %s, promise %d (%v): %w", s.id, s.name, int(p), p, err)
 			}

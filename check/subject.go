@@ -110,15 +110,28 @@ func (s subject) mayRefuse(g *channel.Group, kind algorithms.Kind) bool {
 		return len(nodes) > 1
 	case "hier", "hierpacket":
 		return len(nodes) == 1 || slices.ContainsFunc(nodes, func(node []int) bool { return len(node) != len(nodes[0]) })
-	case "nvls": // every switch has the two usual sums
-		return len(nodes) > 1 || g.Size() == 1 || g.Sharers() > 1 || !g.Device().Info().Multicast || kind != usual && kind != half
+	case "nvls":
+		return len(nodes) > 1 || g.SwitchMode() == channel.NoSwitch || !switchHas(kind)
 	}
 	return false
 }
 
-// usesSwitch reports whether a switch may do s's arithmetic, in an order of its own.
+// switchHas reports whether a switch can reduce kind as the second promise says.
+func switchHas(kind algorithms.Kind) bool {
+	switch kind.Type {
+	case algorithms.Int8, algorithms.Uint8:
+		return false
+	case algorithms.Float16, algorithms.BFloat16:
+		return kind.Op == algorithms.Sum
+	case algorithms.Float32, algorithms.Float64:
+		return kind.Op == algorithms.Sum || kind.Op == algorithms.Avg
+	}
+	return kind.Op != algorithms.Prod
+}
+
+// usesSwitch reports whether a real switch may do s's arithmetic, in an order of its own.
 func (s subject) usesSwitch(g *channel.Group, deterministic bool) bool {
-	return s.name == "nvls" || s.name == Auto && g.Device().Info().Multicast && !deterministic
+	return g.SwitchMode() == channel.RealSwitch && (s.name == "nvls" || s.name == Auto && !deterministic)
 }
 
 // inRankOrder reports whether s promises to combine in rank order.

@@ -79,10 +79,14 @@ func (r *Recorder) table(head string) { fmt.Fprint(r.w, head) }
 
 // Label names the row's algorithm, with its tuning if one was given.
 func (row *Row) Label() string {
-	if row.Tuning == (algorithms.Tuning{}) {
-		return row.Algorithm
+	name := row.Algorithm
+	if row.Emulated {
+		name += " on an emulated switch"
 	}
-	return row.Algorithm + " (" + row.Tuning.String() + ")"
+	if row.Tuning == (algorithms.Tuning{}) {
+		return name
+	}
+	return name + " (" + row.Tuning.String() + ")"
 }
 
 // variant names what the table's columns do not show.

@@ -54,6 +54,7 @@ type Member struct {
 // Row is one size of a collective.
 type Row struct {
 	Algorithm  string            `json:"algorithm"`
+	Emulated   bool              `json:"emulated,omitempty"` // nvls had no real switch
 	Tuning     algorithms.Tuning `json:"tuning,omitzero"`
 	Memory     Memory            `json:"memory"`
 	Type       string            `json:"type"`

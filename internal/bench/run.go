@@ -9,6 +9,7 @@ import (
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
 )
 
 // Run benchmarks a collective. Rank 0 gives its results to out as they come. A wrong result is
@@ -94,6 +95,7 @@ func (s *sweep) runSeries(ctx context.Context, memory Memory, op goccl.Op, algor
 		k.options = append(k.options, goccl.WithAlgorithm(algorithm))
 	}
 	row := Row{Algorithm: algorithm, Tuning: p.Tuning, Memory: memory, Type: e.name, Op: "none", Root: -1}
+	row.Emulated = s.emulates(algorithm)
 	if k.collective.Reduces() {
 		row.Op = opName(op)
 	}
@@ -121,6 +123,11 @@ func (s *sweep) runSeries(ctx context.Context, memory Memory, op goccl.Op, algor
 		s.out.row(row)
 	}
 	return nil
+}
+
+// emulates reports whether an algorithm's times would be those of an emulated switch.
+func (s *sweep) emulates(algorithm string) bool {
+	return algorithm == "nvls" && s.comm.Group().SwitchMode() == channel.EmulatedSwitch
 }
 
 func (s *sweep) runPoint(ctx context.Context, k *call, row *Row) (Result, error) {

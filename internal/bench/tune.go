@@ -119,7 +119,7 @@ func (t *tuner) run(ctx context.Context) (err error) {
 func (t *tuner) grids() (grids [][]*candidate) {
 	g := t.comm.Group()
 	for _, a := range algorithms.All(algorithms.AllReduce) {
-		if a.Check(g, algorithms.Kind{Type: t.checker.typ}) != nil {
+		if a.Check(g, algorithms.Kind{Type: t.checker.typ}) != nil || t.emulates(a.Name()) {
 			continue
 		}
 		var grid []*candidate
