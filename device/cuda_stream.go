@@ -20,6 +20,7 @@ type cudaStream struct {
 	ctx    *cudaContext
 	handle cudrv.Stream
 	pooled bool
+	guest  *Guest // if set, handle is valid only during its Visit, and mark follows all queued work
 	closed atomic.Bool
 
 	// mu keeps queries, which spoil a capture, apart from a capture's start.
@@ -51,7 +52,7 @@ func (d *cudaDevice) WrapStream(handle uintptr) (Stream, error) {
 func (d *cudaDevice) adopt(s *cudaStream) (Stream, error) {
 	s.dev, s.ctx = d, d.ctx
 	var err error
-	if s.mark, err = d.ctx.NewEvent(); err != nil {
+	if s.mark, err = d.ctx.NewUntimedEvent(); err != nil {
 		d.ctx.forget(s)
 		return nil, err
 	}
@@ -68,7 +69,10 @@ func (s *cudaStream) queue(call func() error) error {
 	if s.closed.Load() {
 		return errCUDAStreamClosed
 	}
-	return call()
+	if err := call(); err != nil || s.guest == nil {
+		return err
+	}
+	return s.guest.noteWork() // inside the gate, or the context would seem quiet in between
 }
 
 func (s *cudaStream) Launch(kernel Kernel, shape Shape, args []byte) error {
@@ -138,7 +142,7 @@ func (s *cudaStream) Follow(ctx context.Context, other Stream) error {
 		if o.closed.Load() || o.capturedElsewhere() {
 			return nil
 		}
-		if !o.capturing {
+		if !o.capturing && o.guest == nil {
 			if err := o.ctx.Record(o.handle, o.mark); err != nil {
 				return err
 			}
@@ -149,12 +153,15 @@ func (s *cudaStream) Follow(ctx context.Context, other Stream) error {
 
 // capturedElsewhere reports a capture by another library, which hides the work queued before it.
 func (s *cudaStream) capturedElsewhere() bool {
-	return !s.capturing && s.Capturing()
+	return !s.capturing && s.guest == nil && s.Capturing()
 }
 
 func (s *cudaStream) Capturing() bool {
 	if s.closed.Load() {
 		return false
+	}
+	if s.guest != nil {
+		return s.guest.capturing.Load()
 	}
 	capturing, _ := s.ctx.Capturing(s.handle) // a broken stream fails its next real call
 	return capturing
@@ -166,7 +173,7 @@ func (s *cudaStream) Idle() (bool, error) {
 	switch {
 	case s.closed.Load() || s.capturedElsewhere():
 		return true, nil
-	case s.capturing:
+	case s.capturing || s.guest != nil:
 		return s.ctx.Done(s.mark)
 	}
 	return s.ctx.Idle(s.handle)

@@ -11,6 +11,7 @@ typedef unsigned long long cu_u64;
 
 typedef struct { unsigned char bytes[16]; } cu_uuid;
 typedef struct { unsigned char bytes[64]; } cu_ipc_handle;
+typedef struct { unsigned char bytes[8]; } cu_edge;
 typedef struct { int kind, id; } cu_location;
 typedef struct { cu_location location; int flags; } cu_access;
 
@@ -68,6 +69,7 @@ typedef struct {
   X(CU_MEMORYTYPE_HOST, 1) \
   X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0) \
   X(CU_STREAM_NON_BLOCKING, 1) \
+  X(CU_EVENT_DISABLE_TIMING, 2) \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
   X(CU_MEMHOSTALLOC_PORTABLE, 1) \
   X(CU_MEMHOSTALLOC_DEVICEMAP, 2) \
@@ -109,6 +111,7 @@ enum { CUDRV_CONSTANTS(CUDRV_ENUMERATOR) };
   X(cuDeviceCanAccessPeer, int *, int, int) \
   X(cuDevicePrimaryCtxRetain, cu_handle *, int) \
   X(cuCtxGetCurrent, cu_handle *) \
+  X(cuCtxGetDevice, int *) \
   X(cuCtxPushCurrent_v2, cu_handle) \
   X(cuCtxPopCurrent_v2, cu_handle *) \
   X(cuCtxEnablePeerAccess, cu_handle, unsigned) \
@@ -172,6 +175,7 @@ enum { CUDRV_CONSTANTS(CUDRV_ENUMERATOR) };
   X(cuMulticastAddDevice, cu_u64, int) \
   X(cuMulticastBindMem, cu_u64, size_t, cu_u64, size_t, size_t, cu_u64) \
   X(cuMulticastUnbind, cu_u64, int, size_t, size_t) \
+  X(cuStreamGetCaptureInfo_v3, cu_handle, int *, uint64_t *, cu_handle *, const cu_handle **, const cu_edge **, size_t *) \
   X(cuFuncGetParamInfo, cu_handle, size_t, size_t *, size_t *)
 
 #endif

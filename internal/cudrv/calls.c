@@ -8,7 +8,7 @@ static const struct {
   const char *name;
   void **slot;
   int optional;
-} entries[] = {CUDRV_FUNCTIONS(REQUIRED) CUDRV_OPTIONAL_FUNCTIONS(OPTIONAL){0, 0, 0}};
+} entries[] = {CUDRV_FUNCTIONS(REQUIRED) REQUIRED(cuCtxSynchronize) CUDRV_OPTIONAL_FUNCTIONS(OPTIONAL){0, 0, 0}};
 
 const char *cudrv_name(int i, int *optional) {
   *optional = entries[i].optional;
@@ -45,6 +45,14 @@ static void leave(int pushed) {
     return status;                                                         \
   }
 CUDRV_ALL(DEFINE)
+
+int cudrv_synchronize(cu_handle context) {
+  int pushed, status = enter(context, &pushed);
+  if (status) return status;
+  status = cudrv.cuCtxSynchronize();
+  leave(pushed);
+  return status;
+}
 
 int cudrv_launch(cu_handle context, cu_handle stream, cu_handle function, unsigned blocks,
                  unsigned threads, unsigned early, void *args, size_t size) {

@@ -81,6 +81,23 @@ func (g *GPU) Retain() (*Context, error) {
 	return &Context{*g, handle}, nil
 }
 
+// Current returns the ordinal of the GPU whose context is current on this thread. With none it
+// returns 0, as the CUDA runtime does. The goroutine must be locked to its thread.
+func Current() (int, error) {
+	var context C.cu_handle
+	if err := check("cuCtxGetCurrent", C.in_cuCtxGetCurrent(0, &context)); err != nil || context == 0 {
+		return 0, err
+	}
+	var device C.int
+	status := C.in_cuCtxGetDevice(0, &device)
+	return int(device), check("cuCtxGetDevice", status)
+}
+
+// Synchronize waits for all the work in the context.
+func (c *Context) Synchronize() error {
+	return check("cuCtxSynchronize", C.cudrv_synchronize(c.handle))
+}
+
 // EnablePeer lets kernels in c use the plain allocations of peer.
 func (c *Context) EnablePeer(peer *Context) error {
 	status := C.in_cuCtxEnablePeerAccess(c.handle, peer.handle, 0)

@@ -68,9 +68,14 @@ func (c *Context) synchronize(stream Stream) error {
 }
 
 // NewEvent returns an event that keeps time.
-func (c *Context) NewEvent() (Event, error) {
+func (c *Context) NewEvent() (Event, error) { return c.newEvent(0) }
+
+// NewUntimedEvent returns an event that is cheaper to record.
+func (c *Context) NewUntimedEvent() (Event, error) { return c.newEvent(C.K_CU_EVENT_DISABLE_TIMING) }
+
+func (c *Context) newEvent(flags C.uint) (Event, error) {
 	var event C.cu_handle
-	status := C.in_cuEventCreate(c.handle, &event, 0)
+	status := C.in_cuEventCreate(c.handle, &event, flags)
 	return Event(event), check("cuEventCreate", status)
 }
 
@@ -122,6 +127,17 @@ func (c *Context) Capturing(stream Stream) (bool, error) {
 	var state C.int
 	status := C.in_cuStreamIsCapturing(c.handle, C.cu_handle(stream), &state)
 	return status == 0 && state != 0, check("cuStreamIsCapturing", status)
+}
+
+// CaptureID returns the number of the capture that the stream is in, or 0 if the driver, being
+// older than 12.3, cannot tell.
+func (c *Context) CaptureID(stream Stream) uint64 {
+	var state C.int
+	var id C.uint64_t
+	if C.in_cuStreamGetCaptureInfo_v3(c.handle, C.cu_handle(stream), &state, &id, nil, nil, nil, nil) != 0 {
+		return 0
+	}
+	return uint64(id)
 }
 
 // Replay queues a graph.

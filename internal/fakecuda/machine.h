@@ -48,6 +48,8 @@ struct object {
   unsigned access;         // of a mapping: a bit for each GPU
   uint64_t parent;         // the handle of a mapping or a binding, or a function's module
   uint64_t multicast;      // the id of a binding's object
+  uint64_t capture;        // the number of a stream's capture, or of the one an event was recorded in
+  int untimed;             // of an event
   uint64_t busy;           // the hold that a stream or an event waits for
   int state;               // a stream's capture status; whether an event was recorded
   uintptr_t data;          // from malloc, in its process

@@ -86,6 +86,11 @@ _Static_assert((int)CALL_COUNT <= (int)MAX_CALLS, "raise MAX_CALLS");
   }
 CUDRV_ALL(EXPORT)
 
+int cuCtxSynchronize(void) {
+  lock("cuCtxSynchronize");
+  return unlock(gpu < 0 ? violation(INVALID_CONTEXT, "no context is current") : check_idle());
+}
+
 static int do_cuGetErrorName(int status, const char **name) {
 #define NAME(id, value) \
   if (status == value) return *name = "CUDA_ERROR_" #id, 0;

@@ -103,6 +103,11 @@ static int do_cuDevicePrimaryCtxRetain(cu_handle *context, int device) {
 
 static int do_cuCtxGetCurrent(cu_handle *context) { return *context = depth ? CONTEXT_BASE + gpu : 0, 0; }
 
+static int do_cuCtxGetDevice(int *device) {
+  for (*device = 0; visible[*device] != gpu;) ++*device;
+  return 0;
+}
+
 static int do_cuCtxPushCurrent_v2(cu_handle context) {
   if (gpu_of_context(context) < 0) return violation(INVALID_CONTEXT, "%#lx is not a context", context);
   if (depth == STACK_DEPTH) return violation(INVALID_CONTEXT, "contexts are pushed and never popped");

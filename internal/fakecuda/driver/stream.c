@@ -43,9 +43,10 @@ static int do_cuStreamSynchronize(cu_handle stream) {
 }
 
 static int do_cuEventCreate(cu_handle *event, unsigned flags) {
-  if (flags) return violation(INVALID_VALUE, "the stand-in does not know flags %#x", flags);
+  if (flags & ~K_CU_EVENT_DISABLE_TIMING) return violation(INVALID_VALUE, "the stand-in does not know flags %#x", flags);
   struct object *e;
   TRY(make(&e, EVENT, 0, -1));
+  e->untimed = flags;
   return *event = e->handle, 0;
 }
 
@@ -56,16 +57,24 @@ static int do_cuEventDestroy_v2(cu_handle event) {
 }
 
 // A real capture can take events in. The host device's cannot, so portable code keeps them out.
+// Only cuda has untimed events. Those may enter one.
 static int do_cuEventRecord(cu_handle event, cu_handle stream) {
   struct object *e, *s;
   TRY(own(&e, EVENT, event));
+  TRY(own(&s, STREAM, stream));
+  if (e->untimed && s->state == CAPTURING) return e->capture = s->capture, 0;
   TRY(uncaptured(&s, stream));
-  e->busy = s->busy, e->state = 1;
+  e->busy = s->busy, e->state = 1, e->capture = 0;
   return 0;
 }
 
 static int do_cuStreamWaitEvent(cu_handle stream, cu_handle event, unsigned flags) {
   struct object *s, *e = find(EVENT, event);  // of any context
+  TRY(own(&s, STREAM, stream));
+  if (e && e->capture) {
+    if (s->state == CAPTURING && s->capture == e->capture) return 0;
+    return violation(ILLEGAL_STATE, "the event belongs to another capture");
+  }
   TRY(uncaptured(&s, stream));
   if (!e || flags) return violation(INVALID_HANDLE, "%#lx is not an event, or there are flags", event);
   if (busy(e)) s->busy = e->busy;
@@ -75,6 +84,7 @@ static int do_cuStreamWaitEvent(cu_handle stream, cu_handle event, unsigned flag
 static int do_cuEventQuery(cu_handle event) {
   struct object *e;
   TRY(own(&e, EVENT, event));
+  if (e->capture) return violation(ILLEGAL_STATE, "the event belongs to a capture");
   return busy(e) ? NOT_READY : 0;
 }
 

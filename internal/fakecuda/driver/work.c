@@ -101,7 +101,8 @@ static int do_cuStreamBeginCapture_v2(cu_handle stream, int mode) {
   struct object *s;
   TRY(uncaptured(&s, stream));
   if (mode != K_CU_STREAM_CAPTURE_MODE_RELAXED) return violation(INVALID_VALUE, "only this thread could end the capture");
-  s->state = CAPTURING, s->size = 0;
+  static uint64_t captures;
+  s->state = CAPTURING, s->size = 0, s->capture = ++captures;
   return 0;
 }
 
@@ -109,6 +110,14 @@ static int do_cuStreamIsCapturing(cu_handle stream, int *state) {
   struct object *s;
   TRY(own(&s, STREAM, stream));
   return *state = s->state, 0;
+}
+
+static int do_cuStreamGetCaptureInfo_v3(cu_handle stream, int *state, uint64_t *id, cu_handle *graph,
+                                        const cu_handle **nodes, const cu_edge **edges, size_t *count) {
+  if (graph || nodes || edges || count) return violation(INVALID_VALUE, "the stand-in tells only a capture's number");
+  struct object *s;
+  TRY(own(&s, STREAM, stream));
+  return *state = s->state, *id = s->capture, 0;
 }
 
 static int copy_steps(cu_handle *handle, int kind, const struct object *from) {
