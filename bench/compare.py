@@ -7,11 +7,14 @@ parts on the GPU (gpu):
   torch      PyTorch's symmetric memory, at the points of "processes"
   layer      the tensor-parallel job, in ordinary memory and in symmetric buffers
   overhead   the CPU's cost of an eager call
+  channels   ping-pongs, puts and the proxy
   halves     float16 and bfloat16 at 256 MiB
   threads    goccl: ranks in one process, beside MSCCL++'s recorded times
 parts on the host (cpu):
   host       goccl and Open MPI over shared memory
   tcp        goccl and Open MPI over TCP
+on the GPU, with a time limit of its own (search):
+  tune       the automatic choice, beside the best that goccl tune finds
 
 examples:
   bench/compare.py gpu cpu
@@ -22,6 +25,7 @@ The exit status is 1 if a step failed. A missed target does not change it.
 """
 
 import argparse
+import os
 import shutil
 import signal
 import sys
@@ -40,7 +44,7 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help="parts, or the groups gpu and cpu")
+    add("parts", nargs="*", metavar="PART", help="parts, or the groups gpu, cpu and search")
     add("--out", type=Path, help="folder for the results (default: a new one in build/bench)")
     add("--goccl", help="the command (default: build/goccl, else the one in PATH)")
     add("--ranks", type=int, nargs="+", choices=RANKS, default=RANKS)
@@ -79,6 +83,7 @@ def main() -> int:
     args = parse()
     args.out.mkdir(parents=True, exist_ok=True)
     runner = Runner(args.out, args.step_limit)
+    os.environ["GOCCL_TUNING_FILE"] = "off"  # the targets are for the built-in choice
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         measure(args, runner)

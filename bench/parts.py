@@ -38,8 +38,11 @@ class Parts:
         return [f"{size}:{2 if self.quick else calls(size)}" for size in sizes if size <= self.max_bytes]
 
     def bench(self, name: str, processes: int, device: str, *flags: object) -> None:
-        """Runs goccl bench, under a launcher unless processes is 0."""
-        command: list[object] = [self.goccl, "bench", *flags, "--device", device]
+        self.goccl_step(name, processes, device, "bench", *flags)
+
+    def goccl_step(self, name: str, processes: int, device: str, *words: object) -> None:
+        """Runs goccl, under a launcher unless processes is 0."""
+        command: list[object] = [self.goccl, *words, "--device", device]
         if processes:
             # Each run has its own daemon: one whose client was killed is spoilt.
             mps = ["--mps"] if device.startswith("cuda") else []
@@ -112,6 +115,18 @@ class Parts:
         for ranks in self.ranks:
             self.graphs(f"threads-{ranks}", 0, GPU_SIZES, "-g", ranks, "-R", 2)
 
+    def channels(self) -> None:
+        few = ["-n", 5, "--samples", 1] if self.quick else []
+        large = min(LARGE, self.max_bytes)
+        self.bench("pingpong", 2, self.device, "pingpong", "--sizes", "0,1K", *few)
+        self.bench("put", 2, self.device, "put", "--sizes", f"1K,{large}:4", *few)
+
+    def tune(self) -> None:
+        sizes = ",".join(str(size) for size in GPU_SIZES if size <= self.max_bytes)
+        few = ["-n", 2, "--samples", 1] if self.quick else []
+        for ranks in self.ranks:
+            self.goccl_step(f"tune-{ranks}", ranks, self.device, "tune", "--dry-run", "--sizes", sizes, *few)
+
     def host(self) -> None:
         sizes = self.sizes(HOST_SIZES, lambda size: max(min(1000, 32 * MIB // size), 5))
         self.beside_mpi("host", sizes, ["-R", "0,2"], "self,vader")
@@ -146,8 +161,10 @@ GROUPS = {
         "torch": Parts.torch,
         "layer": Parts.layer,
         "overhead": Parts.overhead,
+        "channels": Parts.channels,
         "halves": Parts.halves,
         "threads": Parts.threads,
     },
     "cpu": {"host": Parts.host, "tcp": Parts.tcp},
+    "search": {"tune": Parts.tune},
 }

@@ -57,6 +57,14 @@ class Results:
                 times[point] = min(row["us"], times.get(point, row["us"]))
         return times
 
+    def choices(self, memory: str, field: str) -> Times:
+        return {
+            (ranks, choice["bytes"]): choice[field]
+            for ranks in RANKS
+            for choice in self.read(f"tune-{ranks}").get("choices", [])
+            if choice["memory"] == memory
+        }
+
     def figures(self, name: str, unit: str) -> dict[str, float]:
         report = self.read(name)
         if report.get("error"):

@@ -8,6 +8,7 @@ from statistics import geometric_mean
 from points import (
     GPU_SIZES,
     HOST_SIZES,
+    KIB,
     LARGE,
     LAYER_BYTES,
     LAYER_RANKS,
@@ -137,6 +138,34 @@ def overhead(results: Results) -> Lines:
         yield f"  {name}: {extra:+.2f} ({verdict(extra, most=1)}), {count:.0f} allocations ({verdict(count, most=0)})"
 
 
+def channels(results: Results) -> Lines:
+    reports = [results.read(name) for name in ("pingpong", "put")]
+    figures = [figure for report in reports if not report.get("error") for figure in report.get("figures", [])]
+    if figures:
+        yield f"\n== Channels between two processes: {results.device('pingpong')}"
+    targets: dict[tuple[str, int, str], dict[str, float]] = {
+        ("proxy", 0, "us a round trip"): {"most": 4.5},
+        ("port channel", KIB, "us a round trip"): {"most": 20},
+        ("proxy", 0, "million a second"): {"least": 1},
+        ("idle communicator", 0, "% of a core"): {"most": 2},
+    }
+    for figure in figures:
+        name, size, value, unit = (figure[field] for field in ("name", "bytes", "value", "unit"))
+        target = targets.get((name.split(",")[0], size, unit))
+        what = f"{name}, {size_name(size)}" if size else name
+        yield f"  {what}: {value:.2f} {unit}" + (f" ({verdict(value, **target)})" if target else "")
+
+
+def against_tuner(results: Results) -> Lines:
+    for memory in ("symmetric", "ordinary"):
+        built_in, tuned = results.choices(memory, "builtInUs"), results.choices(memory, "us")
+        if tuned:
+            cost = ratios(built_in, tuned)
+            columns = {"built-in": built_in, "tuned": tuned, "ratio": cost}
+            yield from table(f"The automatic choice and goccl tune's, {memory} memory", columns)
+            yield from summary("built-in / tuned, most", cost, grid(GPU_SIZES), max, most=1.1)
+
+
 def against_mpi(results: Results) -> Lines:
     ordinary, symmetric, theirs = results.goccl("host", "ordinary"), results.goccl("host"), results.peer("mpi-host")
     if not ordinary and not theirs:
@@ -160,5 +189,15 @@ def report(results: Results) -> Lines:
     yield "Times are microseconds a call. Each library has the better of in place and out of place."
     if len(runs := results.runs()) > 1:
         yield f"ACROSS RUNS: this folder holds parts of {len(runs)} runs, so its ratios are not side by side."
-    for section in (against_mpi, against_mpi_over_tcp, against_recorded, overhead, layer, against_floor, against_torch):
+    for section in (
+        against_mpi,
+        against_mpi_over_tcp,
+        against_tuner,
+        against_recorded,
+        channels,
+        overhead,
+        layer,
+        against_floor,
+        against_torch,
+    ):
         yield from section(results)

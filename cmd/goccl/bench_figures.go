@@ -33,16 +33,17 @@ of S bytes among R ranks on that device takes at least 2*R*S / rate.`,
 		return bench.Overhead(ctx, job, m, out)
 	},
 }, {
-	use: "pingpong", short: "Measure round trips between two ranks, over each kind of channel",
+	use: "pingpong", short: "Measure round trips over each kind of channel, and through the proxy",
 	example: `  goccl bench pingpong
-  goccl launch -n 2 --mps -- goccl bench pingpong --sizes 0,1K`,
+  goccl launch -n 2 --mps -- goccl bench pingpong --sizes 0,1K
+  goccl bench pingpong --ranks-per-node 1 --net tcp`,
 	ranks: 2, sizes: []string{"0", "8", "1K", "32K", "1M:50"}, method: bench.Method{Iters: 1000, Samples: 5},
 	run: bench.PingPong,
 }, {
-	use: "put", short: "Measure the bandwidth between two ranks, over each kind of channel",
+	use: "put", short: "Measure each kind of channel's bandwidth, the proxy's trigger rate and its idle cost",
 	example: `  goccl bench put
   goccl launch -n 2 --mps -- goccl bench put --sizes 256M:10`,
-	ranks: 2, sizes: []string{"1K", "32K", "1M:100", "128M:4"}, method: bench.Method{Iters: 1000, Samples: 5},
+	ranks: 2, sizes: []string{"1K", "32K", "1M:100", "64M:4"}, method: bench.Method{Iters: 1000, Samples: 5},
 	run: bench.Put,
 }}
 

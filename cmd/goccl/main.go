@@ -49,7 +49,7 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newBench(), newCheck(), newDoctor(), newLaunch(), newTune(), newVersion())
+	root.AddCommand(newBench(), newBuild(), newCheck(), newDoctor(), newLaunch(), newTune(), newVersion())
 	addBuiltIns(root)
 	return root
 }

@@ -63,3 +63,39 @@ extern "C" __global__ void memoryPut(MemoryChannel ch, GridBarrier all, Traffic 
 extern "C" __global__ void memoryGet(MemoryChannel ch, GridBarrier all, Traffic t) {
   flood(ch, all, t, 1, [&] { ch.get(t.out, 0, t.bytes, thisGrid()); });
 }
+
+// The rest take one block.
+
+extern "C" __global__ void portPingPong(PortChannel ch, GridBarrier, Traffic t) {
+  rally(
+      t,
+      [&](u64 from, u32) {
+        if (threadIdx.x == 0) ch.putWithSignal(t.out, from, t.bytes);
+      },
+      [&](u32) { return threadIdx.x != 0 || ch.wait(); });
+}
+
+extern "C" __global__ void portPut(PortChannel ch, GridBarrier, Traffic t) {
+  if (threadIdx.x != 0) return;
+  if (t.rank == 1) {
+    if (ch.wait()) ch.signal();
+    return;
+  }
+  for (u32 round = 0; round < t.rounds; ++round) {
+    if (!ch.put(t.out, 0, t.bytes)) return;
+  }
+  if (ch.signal()) (void)ch.wait();
+}
+
+extern "C" __global__ void triggerRoundTrip(Port port, GridBarrier, Traffic t) {
+  for (u32 round = 0; t.rank == 0 && threadIdx.x == 0 && round < t.rounds; ++round) {
+    if (!port.pushAndFlush({0, 0, 0, 1})) return;
+  }
+}
+
+extern "C" __global__ void triggerFlood(Port port, GridBarrier, Traffic t) {
+  if (t.rank != 0) return;
+  bool ok = true;
+  for (u32 round = threadIdx.x; ok && round < t.rounds; round += blockDim.x) ok = port.push({0, 0, 0, 1});
+  if (__syncthreads_and(ok) && threadIdx.x == 0) (void)port.pushAndFlush({});
+}

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"errors"
-	"slices"
 	"testing"
 
 	"github.com/goccl/goccl/device"
@@ -11,7 +10,7 @@ import (
 )
 
 func TestKernelsBuildForGPUs(t *testing.T) {
-	sources := []jit.Source{emptySource, channelsSource(slices.Concat(pingPongs, floods))}
+	sources := []jit.Source{emptySource, channelsSource()}
 	for _, e := range elements {
 		sources = append(sources, patternSource(e.typ))
 	}

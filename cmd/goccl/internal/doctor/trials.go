@@ -26,8 +26,20 @@ var allReduce = &bench.Collectives[0]
 // nodeRanks is enough ranks to bring in every GPU.
 func (e *exam) nodeRanks() int { return max(len(e.gpus), 2) }
 
-// try runs a small checked all-reduce with ranks of this process, and describes the job.
-func (e *exam) try(ctx context.Context, algorithm string, nodes, nodeRanks int, net string) (string, error) {
+// benchmark is a small one, which checks its results.
+type benchmark func(context.Context, bench.Job, []bench.Size, bench.Method, *bench.Recorder) error
+
+func allReduceBy(algorithm string) benchmark {
+	return func(ctx context.Context, job bench.Job, sizes []bench.Size, m bench.Method, out *bench.Recorder) error {
+		return bench.Run(ctx, job, bench.Options{
+			Collective: allReduce, Sizes: sizes, Types: []string{"float"}, Ops: []string{"sum"},
+			Algorithms: []string{algorithm}, Memories: []bench.Memory{bench.Symmetric}, Checks: 1, Method: m,
+		}, out)
+	}
+}
+
+// try runs a benchmark with ranks of this process, and describes the job.
+func (e *exam) try(ctx context.Context, run benchmark, nodes, nodeRanks int, net string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
 	cfg := goccl.Config{
@@ -35,16 +47,12 @@ func (e *exam) try(ctx context.Context, algorithm string, nodes, nodeRanks int, 
 		Timeout: trialWait, Logger: slog.New(slog.DiscardHandler),
 	}
 	out := bench.NewRecorder(io.Discard)
-	err := bench.Run(ctx, bench.Job{Config: cfg, Local: cfg.Size}, bench.Options{
-		Collective: allReduce, Sizes: []bench.Size{{Bytes: trialBytes}}, Types: []string{"float"}, Ops: []string{"sum"},
-		Algorithms: []string{algorithm}, Memories: []bench.Memory{bench.Symmetric},
-		Checks: 1, Method: bench.Method{Iters: 1, Samples: 1},
-	}, out)
+	err := run(ctx, bench.Job{Config: cfg, Local: cfg.Size}, []bench.Size{{Bytes: trialBytes}}, bench.Method{Iters: 1, Samples: 1}, out)
 	report := out.Report()
 	return fmt.Sprintf("%s, device %s", report.Placement(), report.Kind), err
 }
 
-// tryProcesses runs the same with a process for each rank.
+// tryProcesses runs an all-reduce with a process for each rank.
 func (e *exam) tryProcesses(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
@@ -72,13 +80,13 @@ func (e *exam) verdict(name string) func(job string, err error) {
 }
 
 func (e *exam) transports(ctx context.Context) {
-	e.verdict("within a process")(e.try(ctx, bench.Auto, 1, e.nodeRanks(), "tcp"))
+	e.verdict("within a process")(e.try(ctx, allReduceBy(bench.Auto), 1, e.nodeRanks(), "tcp"))
 	e.verdict("between processes")(e.tryProcesses(ctx))
-	e.verdict("tcp")(e.try(ctx, bench.Auto, 2, 1, "tcp"))
+	e.verdict("tcp")(e.try(ctx, bench.PingPong, 2, 1, "tcp"))
 	if e.noRDMA != nil {
 		e.note(Absent, "ib", "there is no usable RDMA port; see the section on RDMA")
 	} else {
-		e.verdict("ib")(e.try(ctx, bench.Auto, 2, 1, "ib"))
+		e.verdict("ib")(e.try(ctx, bench.PingPong, 2, 1, "ib"))
 	}
 }
 
@@ -88,9 +96,9 @@ func (e *exam) algorithms(ctx context.Context) {
 		if name == bench.Auto {
 			continue
 		}
-		job, err := e.try(ctx, name, 1, e.nodeRanks(), "tcp")
+		job, err := e.try(ctx, allReduceBy(name), 1, e.nodeRanks(), "tcp")
 		if errors.Is(err, errors.ErrUnsupported) {
-			if across, other := e.try(ctx, name, 2, 2, "tcp"); !errors.Is(other, errors.ErrUnsupported) {
+			if across, other := e.try(ctx, allReduceBy(name), 2, 2, "tcp"); !errors.Is(other, errors.ErrUnsupported) {
 				job, err = across, other
 			}
 		}

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/goccl/goccl/cmd/goccl/internal/doctor"
+	"github.com/goccl/goccl/internal/fakecuda"
+)
+
+func TestDoctorTriesWhatWorks(t *testing.T) {
+	const secret = "a-secret-that-must-not-be-shown"
+	out, err := command(t, "doctor --json", "GOCCL_SECRET="+secret).Output()
+	var report doctor.Report
+	if json.Unmarshal(out, &report) != nil || err != nil || strings.Contains(string(out), secret) {
+		t.Fatalf("got %v:\n%s", err, out)
+	}
+	status := map[string]doctor.Status{}
+	for _, f := range report.Findings {
+		status[f.Name] = f.Status
+	}
+	for _, name := range []string{"C++", "within a process", "between processes", "tcp", "allpairs", "oneshot", "packet"} {
+		if status[name] != doctor.OK {
+			t.Errorf("%s is %q in:\n%s", name, status[name], out)
+		}
+	}
+}
+
+func TestDoctorFailsWithoutACompiler(t *testing.T) {
+	expect(t, command(t, "doctor", "CXX=/no/such/compiler"), 1, "install g++", "FAIL  between processes", "FAIL  oneshot")
+}
+
+func TestDoctorDescribesGPUs(t *testing.T) {
+	machine := fakecuda.New(t, fakecuda.Config{GPUs: 3, Isolated: []int{2}, Multicast: true})
+	cmd := command(t, "doctor --no-trials")
+	cmd.Env = append(machine.Environ(), asCommand+"=1")
+	out, _ := cmd.Output() // it fails if there is no NVRTC
+	for _, want := range []string{"ok    GPU 2 ", "sm_90", "not between GPUs 0-2 1-2;", "ok    multicast", "no    GPUDirect RDMA"} {
+		if !strings.Contains(string(out), want) {
+			t.Errorf("no %q in:\n%s", want, out)
+		}
+	}
+}
