@@ -101,6 +101,16 @@ func (g *Group) diagnoseTimeout(peer int) error {
 			}
 		}
 	}
+	// A thread waits for one peer at a time, so more may be missing than the kernels have named.
+	for rank := range g.Size() {
+		answer := answers[rank]
+		behind := answer != nil && len(answer.Waiting) == 0 && mine.Running && (answer.Call == nil || answer.Call.Number < mine.Call.Number)
+		// Rank 0 usually relays the answers, so it is the suspect if none has come.
+		silent := answer == nil && !g.session.Left(rank) && (len(answers) > 0 || rank == 0)
+		if rank != g.Rank() && (behind || silent) {
+			late = union(late, []int{rank})
+		}
+	}
 	if len(late) == 0 {
 		late = waited
 	}
