@@ -96,6 +96,9 @@ func (g *Group) setUp(ctx context.Context, s *setUp, do func(context.Context) er
 	s.gathering.Store(false)
 	// Counted at once: from here on, a call that stalls on a peer came after this set-up.
 	g.setUps.done.Add(1)
+	if errors.Is(err, fault.ErrTimeout) { // the session knows only that it was gathering
+		return fmt.Errorf("rank %d %v, which needs every rank: %w", g.Rank(), step{What: s.what, Call: s.call}, err)
+	}
 	if err != nil {
 		return err
 	}
