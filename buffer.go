@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/goccl/goccl/algorithms"
@@ -86,6 +87,10 @@ func Wrap[T Element](c *Comm, ptr uintptr, n int) (*Buffer[T], error) {
 	return newBuffer[T](c, algorithms.Operand{Ptr: ptr}, n), nil
 }
 
+// pinning holds the open communicators that have pinned a slice. If the program dropped one
+// without closing it, the runtime would otherwise panic on collecting its pinners.
+var pinning sync.Map
+
 // WrapSlice returns a buffer over Go memory, on the host device. s is pinned until Free or Close.
 func WrapSlice[T Element](c *Comm, s []T) (*Buffer[T], error) {
 	if err := c.enter(); err != nil {
@@ -98,6 +103,7 @@ func WrapSlice[T Element](c *Comm, s []T) (*Buffer[T], error) {
 	pinner := new(runtime.Pinner)
 	pinner.Pin(unsafe.SliceData(s))
 	c.pinned[pinner] = struct{}{}
+	pinning.Store(c, nil)
 	b := newBuffer[T](c, algorithms.Operand{Ptr: uintptr(unsafe.Pointer(unsafe.SliceData(s)))}, len(s))
 	b.view.mem.pinner = pinner
 	return b, nil

@@ -102,6 +102,7 @@ func (c *Comm) close() error {
 		pinner.Unpin()
 	}
 	clear(c.pinned)
+	pinning.Delete(c)
 	return err
 }
 
