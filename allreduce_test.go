@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
 )
 
 func TestAllReduceSums(t *testing.T) {
@@ -33,6 +34,47 @@ func TestAllReduceSums(t *testing.T) {
 			t.Errorf("%s: %v", dev, err)
 		}
 	}
+}
+
+func TestAnEagerCallAllocatesNothing(t *testing.T) {
+	c := alone(t)
+	b := alloc[float32](t, c, 1000)
+	ordinary, err := goccl.Wrap[float32](c, b.Ptr(), b.Len())
+	succeeds(t, err)
+	stream, err := c.Device().NewStream()
+	succeeds(t, err)
+	names := []string{""}
+	for _, a := range algorithms.All(algorithms.AllReduce) {
+		if a.Check(c.Group(), algorithms.Kind{Type: algorithms.Float32}) == nil {
+			names = append(names, a.Name())
+		}
+	}
+	for _, name := range names {
+		for _, buffer := range []*goccl.Buffer[float32]{b, ordinary} {
+			call := func() {
+				succeeds(t, goccl.AllReduce(c, buffer, buffer, goccl.Sum, goccl.WithAlgorithm(name), goccl.WithStream(stream)))
+			}
+			if n := testing.AllocsPerRun(200, call); n != 0 {
+				t.Errorf("%q allocates %v times a call", name, n)
+			}
+		}
+	}
+}
+
+func TestAPreparedCallWaitsForNoPeer(t *testing.T) {
+	queued := make(chan struct{})
+	onRanks(t, 2, func(c *goccl.Comm) {
+		b := alloc[float32](t, c, 1<<20)
+		succeeds(t, goccl.Prepare[float32](c, goccl.Sum))
+		if c.Rank() == 0 {
+			defer close(queued)
+		} else {
+			<-queued
+		}
+		for n := 1; n <= b.Len(); n *= 4 {
+			succeeds(t, goccl.AllReduce(c, b.Slice(0, n), b.Slice(0, n), goccl.Sum))
+		}
+	})
 }
 
 // sumOnce all-reduces values that differ by rank and index, in place, and checks the sums.
