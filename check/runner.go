@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,12 +79,13 @@ func (r *runner) run(subjects []subject) (report Report, err error) {
 // compile fills the cache on all cores, since a communicator builds one kernel at a time.
 func (r *runner) compile(subjects []subject) {
 	g := r.comm.Group()
+	manyKinds := slices.ContainsFunc([]Promise{AnyShape, AnyData, SameBits, DoneMeansDone}, func(p Promise) bool { return chosen(r.opts.Promises, p) })
 	var builds errgroup.Group
 	builds.SetLimit(runtime.GOMAXPROCS(0))
 	for _, s := range subjects {
 		sourcer, ok := s.algorithm.(algorithms.Sourcer)
 		for _, kind := range s.kinds(r.opts.Full) {
-			if ok && s.accepts(g, kind) && (kind == usual || chosen(r.opts.Promises, AnyShape) || chosen(r.opts.Promises, AnyData)) {
+			if ok && s.accepts(g, kind) && (kind == usual || manyKinds) {
 				builds.Go(func() error {
 					target := g.Device().Info().Target
 					_, err := jit.Build(r.ctx, target, sourcer.Source(kind, target, g.NodeRanks()))

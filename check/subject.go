@@ -73,6 +73,17 @@ var spread = [][]algorithms.Kind{
 // otherOp differs from usual in the op alone.
 var otherOp = algorithms.Kind{Type: algorithms.Float32, Op: algorithms.Max}
 
+// Kinds returns the types and ops that the suite tries a registered algorithm with, so that a
+// caller who runs it on many jobs can build all their kernels at once.
+func Kinds(a algorithms.Algorithm, full bool) []algorithms.Kind {
+	for _, s := range everySubject() {
+		if s.id == a.Collective() && s.name == a.Name() {
+			return s.kinds(full)
+		}
+	}
+	return nil
+}
+
 // kinds returns what s is tried with at a level.
 func (s subject) kinds(full bool) []algorithms.Kind {
 	kinds := []algorithms.Kind{usual, half, otherOp}
