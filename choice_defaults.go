@@ -38,7 +38,7 @@ var (
 // defaultRules returns the choice without a tuning file. A list's last rule is never refused.
 func (c *Comm) defaultRules(collective algorithms.Collective) rules {
 	if len(c.group.Topology().Nodes) > 1 {
-		all := []rule{{MaxBytes: noLimit, Algorithm: "ring"}}
+		all := c.rulesAcrossNodes()
 		return rules{all, all}
 	}
 	table, staging := ownGPU, algorithms.Tuning{}

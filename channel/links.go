@@ -29,6 +29,7 @@ type links struct {
 	registry registry
 	proxy    *proxy.Proxy
 	pacer    pacer
+	pipes    map[string]*Pipes // only set-ups use it
 
 	life context.Context // ends when the group closes
 	end  context.CancelFunc
@@ -45,6 +46,7 @@ func (g *Group) openLinks() {
 	s := &g.links
 	s.g, s.pool, s.loan = g, semaphore.NewPool(g.dev, g.controlPtr()+slotsOffset, slotCount*semaphore.SlotBytes), newLoan()
 	s.proxy = proxy.New(g, g.controlPtr()+fifoHeadOffset)
+	s.pipes = map[string]*Pipes{}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.registry.own, s.registry.received = map[Region]*registration{}, map[receivedKey]*received{}
 	s.latest, s.open, s.mappers = map[int]*link{}, map[*link]struct{}{}, map[semaphore.Slot]int{}

@@ -9,11 +9,14 @@
 #include <goccl/mailbox.h>
 #include <goccl/memory_channel.h>
 #include <goccl/packet.h>
+#include <goccl/partial.h>
+#include <goccl/pipe.h>
 #include <goccl/port_channel.h>
 #include <goccl/reduce.h>
 #include <goccl/semaphore.h>
 #include <goccl/shares.h>
 #include <goccl/split.h>
 #include <goccl/switch_channel.h>
+#include <goccl/tiles.h>
 #include <goccl/vector.h>
 #include <goccl/window.h>
