@@ -103,6 +103,10 @@ func TestRealKernelsAssemble(t *testing.T) {
 	}
 }
 
+func TestSourceOfARefusedKindBuilds(t *testing.T) {
+	build(t, realKernels(algorithms.Kind{Type: algorithms.Int8, Op: algorithms.Prod}, hopper), hopper)
+}
+
 func TestMachineCodeUsesTheSwitch(t *testing.T) {
 	t.Setenv("PATH", os.Getenv("PATH")+":"+filepath.Join(os.Getenv("CUDA_HOME"), "bin"))
 	if _, err := exec.LookPath("nvdisasm"); err != nil {

@@ -75,8 +75,12 @@ func lack(kind algorithms.Kind) string {
 }
 
 // Source is for a real switch wherever the target can have one. A group whose switch is emulated
-// says so when it loads the source.
+// says so when it loads the source. A kind that is always refused has no source of its own, and
+// gets that of the float32 sum, so that building every kind ahead of time works.
 func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
+	if lack(kind) != "" {
+		kind = algorithms.Kind{Type: algorithms.Float32, Op: algorithms.Sum}
+	}
 	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: algorithms.FormNames(target, "direct", "staged")}
 }
 
