@@ -98,7 +98,10 @@ func openDescriptors() int {
 func TestOpenIsCheapAndCloseIsClean(t *testing.T) {
 	t.Run("one node", func(t *testing.T) {
 		setting{}.join(t, 3, func(r *rig) {
-			r.barrier()
+			if r.barrier(); r.rank != 0 { // counting takes a descriptor too
+				r.ok(r.open())
+				return
+			}
 			before := openDescriptors()
 			r.ok(r.open())
 			if after := openDescriptors(); after > before {

@@ -129,6 +129,7 @@ func spawn(t *testing.T, cfg bootstrap.Config) {
 	argv := rankCommand(t)
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), fmt.Sprint(rankVariable, "=", cfg.Rank), idVariable+"="+string(id))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // even if it has been stopped
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Errorf("rank %d: %v\n%s", cfg.Rank, err, output)
