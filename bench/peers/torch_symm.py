@@ -66,6 +66,7 @@ def rank_main(rank: int, ranks: int, sizes: list[int], store: str) -> None:
             time = microseconds(call, 200 if size <= 2 << 20 else 10)
             if rank == 0:
                 print(f"{ranks} {size} {name} {time:.2f}", flush=True)
+        del kernels, call  # so that the buffer is freed before the next rendezvous, while no peer's kernel waits
     dist.barrier()
     dist.destroy_process_group()
 
