@@ -58,7 +58,7 @@ devices. The file keeps one table for each kind of job, and this replaces that k
 	flags.BoolVar(&f.eager, "eager", false, "time eager calls in place of graph replays")
 	flags.StringVar(&f.path, "output", "", "the tuning `FILE` (default GOCCL_TUNING_FILE, else goccl/tuning.json in the user's configuration folder)")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "save no tuning file")
-	f.benchFlags.addTo(cmd, 4)
+	f.addTo(cmd, 4)
 	complete(cmd, "datatype", bench.TypeNames()...)
 	return cmd
 }
