@@ -53,12 +53,14 @@ type Receiver struct {
 
 	mu          sync.Mutex
 	seen, taken uint64
-	word        [8]byte
+	word        []byte // apart from the pointers here, as cgo demands
 	stopped     bool
 }
 
 // NewReceiver returns a receiver of the signals to a slot.
-func NewReceiver(pool *Pool, slot Slot) *Receiver { return &Receiver{pool: pool, slot: slot} }
+func NewReceiver(pool *Pool, slot Slot) *Receiver {
+	return &Receiver{pool: pool, slot: slot, word: make([]byte, 8)}
+}
 
 // Poll takes a signal if there is one. The slot is device memory, so on a GPU a look costs a copy.
 func (r *Receiver) Poll() (bool, error) {
@@ -68,10 +70,10 @@ func (r *Receiver) Poll() (bool, error) {
 		return false, errStopped
 	}
 	if r.seen == r.taken {
-		if err := r.pool.dev.Read(r.word[:], r.pool.Ptr(r.slot)); err != nil {
+		if err := r.pool.dev.Read(r.word, r.pool.Ptr(r.slot)); err != nil {
 			return false, err
 		}
-		if r.seen = binary.NativeEndian.Uint64(r.word[:]); r.seen == r.taken {
+		if r.seen = binary.NativeEndian.Uint64(r.word); r.seen == r.taken {
 			return false, nil
 		}
 	}
