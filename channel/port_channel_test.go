@@ -21,7 +21,7 @@ import (
 var portText string
 
 var portKernels = jit.Source{Name: "port.cu", Text: portText, Kernels: []string{
-	"trade", "send", "waits", "waitsOnChannel", "polls", "rally", "pingPong", "fanOut",
+	"trade", "send", "waits", "waitsOnChannel", "polls", "rally", "pingPong", "fanOut", "fill", "drain",
 }}
 
 var (
@@ -139,7 +139,10 @@ func TestLoadingWhileAKernelWaitsForTheProxy(t *testing.T) {
 
 func TestThousandsOfCallsWithNoSync(t *testing.T) {
 	nearAndFar(t, goroutines, func(r *ranktest.Rank) {
-		const calls = 5000
+		calls := 700 // the host's queue cannot hold up the proxy
+		if r.OnGPU() {
+			calls = 5000
+		}
 		c, memory := openPort(r, 2)
 		stale := r.Words(1)
 		if r.Meet(); r.Rank() == 1 {
@@ -156,7 +159,7 @@ func TestThousandsOfCallsWithNoSync(t *testing.T) {
 			}
 		}
 		r.Want(stale.Ptr, 0)
-		r.Want(memory.Scratch.Ptr, calls, calls+1)
+		r.Want(memory.Scratch.Ptr, uint64(calls), uint64(calls+1))
 	})
 }
 

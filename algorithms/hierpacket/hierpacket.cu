@@ -23,7 +23,7 @@ GOCCL_INLINE bool awaitTokens(const Call& call, const Mailbox& mail, u32 slots, 
   return true;
 }
 
-extern "C" __global__ void __launch_bounds__(512, 1)
+extern "C" __global__ void __launch_bounds__(256, 1)
 hierpacket(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, const __grid_constant__ Split split,
            Pipes pipes, u32 node, T* dst, T* src) {
   awaitEarlier();

@@ -15,7 +15,7 @@ import (
 
 const (
 	name       = "hierpacket"
-	maxThreads = 512
+	maxThreads = 256 // with more, its registers would spill
 	pipeBytes  = 2 << 20
 )
 

@@ -72,3 +72,26 @@ KERNEL fanOut(const PortChannel* channels, u32 n) {
   }
   for (u32 i = all.id; i < n && channels[i].wait();) i += all.count;
 }
+
+GOCCL_INLINE u64 wordsIn(u64 slot, u64 most) { return slot * 977 % (most + 1); }
+
+// Writes slots of many lengths to one pipe, and counts them.
+KERNEL fill(Pipes pipes, u32 pipe, u64 first, u64 slots, u64 most, u64* posted) {
+  PipeWriter writer(pipes, first, pipe, 1);
+  for (u64 slot = first; slot < first + slots && writer.reserve(); ++slot) {
+    for (u64 i = thisGrid().id; i < wordsIn(slot, most); i += thisGrid().count) writer.slots().at<u64>(0)[i] = slot << 32 | i;
+    writer.post([&](u32) { return 8 * wordsIn(slot, most); });
+    if (thisGrid().id == 0) addRelaxed(posted, 1);
+  }
+}
+
+// Reads what fill wrote, and counts the wrong words.
+KERNEL drain(Pipes pipes, u64 first, u64 slots, u64 most, u64* wrong) {
+  PipeReader reader(pipes, first);
+  for (u64 slot = first; slot < first + slots && reader.await(); ++slot) {
+    for (u64 i = thisGrid().id; i < wordsIn(slot, most); i += thisGrid().count) {
+      if (reader.slots().at<u64>(0)[i] != (slot << 32 | i)) addRelaxed(wrong, 1);
+    }
+    reader.release();
+  }
+}

@@ -1,0 +1,65 @@
+package channel_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/internal/ranktest"
+)
+
+// Rank 0 writes to rank 1 on its node, and to rank 2 on another.
+func TestPipesHoldAWriterBackAndServeAnyGrid(t *testing.T) {
+	ranktest.Job{Size: 3, RanksPerNode: 2}.Run(t, ranktest.All, portKernels, func(r *ranktest.Rank) {
+		const slots = 11
+		spec := channel.PipeSpec{Name: "test", ScratchBytes: 64 << 10, From: []int{0}, MaxEnds: 2}
+		if r.Rank() == 0 {
+			spec.To, spec.From = []int{1, 2}, nil
+		}
+		pipes, err := r.Pipes(r.Ctx, spec)
+		r.OK(err)
+		count, most := r.Words(1), pipes.SlotBytes()/8
+		r.Meet()
+		for launch := range 3 {
+			blocks := 1 + (launch+r.Rank())%3
+			for pipe := range spec.To {
+				r.Launch("fill", blocks, pipes, uint32(pipe), launch*slots, slots, most, count.Ptr)
+			}
+			if launch == 0 {
+				time.Sleep(50 * time.Millisecond)
+				posted := []byte{0}
+				if r.OK(r.Device().Read(posted, count.Ptr)); posted[0] > 4 {
+					r.Fatalf("%d slots were sent before one was read", posted[0])
+				}
+				r.OK(r.Session().Barrier(r.Ctx))
+			}
+			if r.Rank() != 0 {
+				r.Launch("drain", blocks, pipes, launch*slots, slots, most, count.Ptr)
+			}
+		}
+		r.Want(count.Ptr, uint64(3*slots*len(spec.To)))
+		if again, err := r.Pipes(r.Ctx, spec); again != pipes {
+			r.Fatalf("the same spec gave other pipes: %v", err)
+		}
+	})
+}
+
+func TestBadPipesAreRefusedOnEveryRank(t *testing.T) {
+	twoNodes.Run(t, justHost, noKernels, func(r *ranktest.Rank) {
+		spec, err := r.AcrossNodes("test", 1<<20)
+		r.OK(err)
+		bad := spec
+		bad.To = []int{1} // on rank 1, itself
+		_, err = r.Pipes(r.Ctx, bad)
+		r.Refused(err, "name other ranks")
+		if _, err = r.AcrossNodes("test", 1024); !errors.Is(err, errors.ErrUnsupported) {
+			r.Fatalf("too little scratch gave %v", err)
+		}
+		_, err = r.Pipes(r.Ctx, spec)
+		r.OK(err)
+		spec.To, spec.MaxEnds = nil, 2
+		_, err = r.Pipes(r.Ctx, spec)
+		r.Refused(err, "one spec for a name")
+	})
+}
