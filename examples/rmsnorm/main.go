@@ -1,0 +1,103 @@
+// Command rmsnorm fuses all-reduce, residual add and RMSNorm into one kernel.
+//
+// It has three such kernels, for different numbers of tokens. It checks each that fits against
+// float64, and times it beside the built-in all-reduce followed by a separate norm kernel.
+//
+//	go run ./examples/rmsnorm
+package main
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/examples/internal/ranks"
+)
+
+var tokenCounts = []int{1, 16, 128}
+
+func main() {
+	processes := flag.Int("n", 8, "processes to start, if no launcher has: 2, 4 or 8")
+	flag.Parse()
+	ranks.Main(*processes, run)
+}
+
+func run(ctx context.Context, c *goccl.Comm) error {
+	l, err := newLayer(ctx, c, slices.Max(tokenCounts))
+	if err != nil {
+		return err
+	}
+	report := fmt.Sprintf("%d ranks on %s, bfloat16, hidden size %d, µs a call from a graph\n", c.Size(), c.Device().Info().Name, hidden) +
+		"tokens   separate      fused  speed-up   each fused kernel\n"
+	for _, tokens := range tokenCounts {
+		p := newProblem(c, tokens)
+		baseline, best, each := 0.0, math.Inf(1), ""
+		for way, name := range ways {
+			if _, fits := l.shape(way, tokens); !fits {
+				continue
+			}
+			if err := l.check(way, p); err != nil {
+				return fmt.Errorf("rank %d: %s, %d tokens: %w", c.Rank(), name, tokens, err)
+			}
+			took, err := measure(ctx, c, func() error { return l.queue(way, tokens) })
+			if err != nil {
+				return err
+			}
+			if way == separate {
+				baseline = took
+			} else {
+				best, each = min(best, took), each+fmt.Sprintf("  %s %.2f", name, took)
+			}
+		}
+		report += fmt.Sprintf("%6d %10.2f %10.2f %8.2f× %s\n", tokens, baseline, best, baseline/best, each)
+	}
+	if err = c.Group().Session().Barrier(ctx); err == nil && c.Rank() == 0 {
+		fmt.Println(report + "all results are right")
+	}
+	return err
+}
+
+// measure returns the median time of a call in µs. Calls hold the ranks in step, so one rank's
+// time is everyone's.
+func measure(ctx context.Context, c *goccl.Comm, queue func() error) (float64, error) {
+	calls, replays := 200, 9
+	if c.Device().Info().Kind == device.Host {
+		calls, replays = 1, 1 // these kernels are not tuned for the host
+	}
+	stream := c.Stream()
+	graph, err := stream.Capture(func() (err error) {
+		for i := 0; i < calls && err == nil; i++ {
+			err = queue()
+		}
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer graph.Close()
+	marks := make([]device.Event, replays+1)
+	for i := range marks {
+		if marks[i], err = c.Device().NewEvent(); err != nil {
+			return 0, err
+		}
+		defer marks[i].Close()
+	}
+	for _, mark := range marks { // the first replay only lines the ranks up
+		if err := cmp.Or(stream.Replay(graph), stream.Record(mark)); err != nil {
+			return 0, err
+		}
+	}
+	err = c.Sync(ctx)
+	times := make([]float64, replays)
+	for i := range times {
+		took, failure := marks[i+1].Since(marks[i])
+		times[i], err = took.Seconds()*1e6/float64(calls), cmp.Or(err, failure)
+	}
+	slices.Sort(times)
+	return times[replays/2], err
+}
