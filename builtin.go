@@ -9,10 +9,11 @@ import (
 	"github.com/goccl/goccl/algorithms/oneshot"
 	"github.com/goccl/goccl/algorithms/packet"
 	"github.com/goccl/goccl/algorithms/ring"
+	"github.com/goccl/goccl/algorithms/routed"
 )
 
 func init() {
-	for _, a := range []algorithms.Algorithm{
+	for _, a := range append(routed.All(),
 		allpairs.New(),
 		hier.New(),
 		hierpacket.New(),
@@ -20,7 +21,7 @@ func init() {
 		oneshot.New(),
 		packet.New(),
 		ring.New(),
-	} {
+	) {
 		_ = algorithms.Register(a) // a user's algorithm of the same name, registered earlier, stands
 	}
 }

@@ -37,6 +37,9 @@ var (
 
 // defaultRules returns the choice without a tuning file. A list's last rule is never refused.
 func (c *Comm) defaultRules(collective algorithms.Collective) rules {
+	if collective != algorithms.AllReduce {
+		return c.collectiveRules(collective)
+	}
 	if len(c.group.Topology().Nodes) > 1 {
 		all := c.rulesAcrossNodes()
 		return rules{all, all}

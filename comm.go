@@ -26,6 +26,7 @@ type Comm struct {
 	call      algorithms.Call // reused, so that a call allocates nothing
 	plans     map[planKey]*plan
 	choice    choice
+	exchange  exchange
 	hasSwitch bool
 	pinned    map[*runtime.Pinner]struct{}
 }
@@ -35,6 +36,11 @@ func Init(ctx context.Context, cfg Config) (*Comm, error) {
 	if err := cfg.settle(); err != nil {
 		return nil, fmt.Errorf("rank %d: %w", cfg.Rank, err)
 	}
+	return open(ctx, cfg, nil)
+}
+
+// open takes settings that are settled. part is nil but for Split.
+func open(ctx context.Context, cfg Config, part *channel.Part) (*Comm, error) {
 	session, err := bootstrap.Join(ctx, bootstrap.Config{
 		Rank: cfg.Rank, Size: cfg.Size, ID: cfg.ID, Addr: cfg.Addr, Timeout: cfg.Timeout, Logger: cfg.Logger,
 	})
@@ -43,7 +49,7 @@ func Init(ctx context.Context, cfg Config) (*Comm, error) {
 	}
 	group, err := channel.Open(ctx, session, channel.Config{
 		Device: cfg.Device, RanksPerNode: cfg.RanksPerNode, Net: cfg.Net, Timeout: cfg.Timeout,
-		MaxBlocks: cfg.MaxBlocks, Logger: cfg.Logger, Describe: describe,
+		MaxBlocks: cfg.MaxBlocks, Logger: cfg.Logger, Describe: describe, Part: part,
 	})
 	if err != nil {
 		return nil, err

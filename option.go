@@ -13,6 +13,9 @@ type Option struct {
 	stream    device.Stream
 	tuning    algorithms.Tuning
 	tuned     bool
+
+	collective algorithms.Collective
+	hasFor     bool
 }
 
 // WithAlgorithm names the algorithm to use in place of the automatic choice.
@@ -26,12 +29,20 @@ func WithTuning(t algorithms.Tuning) Option { return Option{tuning: t, tuned: tr
 // CUstream. The call still follows the communicator's earlier ones, on whichever streams they are.
 func WithStream(s device.Stream) Option { return Option{stream: s} }
 
+// For says which collective [Prepare] is for, in place of AllReduce. Calls ignore it.
+func For(collective algorithms.Collective) Option {
+	return Option{collective: collective, hasFor: true}
+}
+
 func merge(opts []Option) (all Option) {
 	for i := range opts {
 		o := &opts[i]
 		all.algorithm = cmp.Or(o.algorithm, all.algorithm)
 		if o.tuned {
 			all.tuning, all.tuned = o.tuning, true
+		}
+		if o.hasFor {
+			all.collective = o.collective
 		}
 		if o.stream != nil {
 			all.stream = o.stream

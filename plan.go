@@ -36,8 +36,17 @@ func (k planKey) String() string {
 // Prepare builds the kernels and takes the scratch that all-reducing T with op needs: those of the
 // algorithm that an option names, or else of every one that the automatic choice may pick. Every
 // rank calls it. After it, such calls never wait for a peer on the host.
+//
+// [For] names another collective. One that does not reduce ignores op, and Barrier ignores T too.
 func Prepare[T Element](c *Comm, op Op, opts ...Option) error {
-	return c.prepareAll(algorithms.AllReduce, algorithms.Kind{Type: TypeOf[T](), Op: op}, merge(opts))
+	o, kind := merge(opts), algorithms.Kind{}
+	if o.collective != algorithms.Barrier {
+		kind.Type = TypeOf[T]()
+	}
+	if o.collective.Reduces() {
+		kind.Op = op
+	}
+	return c.prepareAll(o.collective, kind, o)
 }
 
 func (c *Comm) prepareAll(collective algorithms.Collective, kind algorithms.Kind, o Option) error {
@@ -45,6 +54,9 @@ func (c *Comm) prepareAll(collective algorithms.Collective, kind algorithms.Kind
 		return err
 	}
 	defer c.turn.Unlock()
+	if collective > algorithms.Barrier {
+		return c.errorf("there is no %v to prepare for; use one that package algorithms names", collective)
+	}
 	for _, name := range c.choice.candidates(planKey{collective, kind, o.algorithm}) {
 		key := planKey{collective, kind, name}
 		if c.plans[key] != nil {
@@ -73,7 +85,10 @@ func (c *Comm) prepare(key planKey, setUp func(context.Context, string, func(con
 		if p.Plan, err = algorithm.Prepare(ctx, c.group, key.kind); err == nil && p.Plan == nil {
 			err = errors.New("the algorithm's Prepare returned no plan")
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return c.preloadExchanger(ctx)
 	})
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/channel"
 )
 
@@ -50,8 +51,14 @@ func sign(r *request, algorithm uint64, t algorithms.Tuning) (s channel.Signatur
 
 // describe undoes sign, for errors.
 func describe(s channel.Signature) string {
+	if s[wordWhat] == channel.TransferMark {
+		return sendrecv.Describe(s[wordCount])
+	}
 	collective := algorithms.Collective(s[wordWhat])
-	parts := []string{fmt.Sprintf("%d × %v", s[wordCount], algorithms.Type(s[wordWhat]>>8))}
+	var parts []string
+	if collective != algorithms.Barrier {
+		parts = append(parts, fmt.Sprintf("%d × %v", s[wordCount], algorithms.Type(s[wordWhat]>>8)))
+	}
 	if collective.Reduces() {
 		parts = append(parts, Op(s[wordWhat]>>16).String())
 	}

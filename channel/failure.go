@@ -52,6 +52,8 @@ func (g *Group) diagnose(why watch.Failure, peer int) error {
 	switch why {
 	case watch.Timeout:
 		return g.diagnoseTimeout(peer)
+	case watch.Transfer:
+		return g.diagnoseTransfer(peer)
 	case watch.Overlap:
 		failure.Detail = "a call started while another of the same communicator was running; " +
 			"order graph replays with each other and with eager calls, or use one communicator a stream"

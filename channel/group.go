@@ -44,6 +44,8 @@ type Config struct {
 	Logger       *slog.Logger
 	// Describe puts a call's signature into words for errors. If nil, they show the numbers.
 	Describe func(Signature) string
+	// Part, from [Group.Split], gives the nodes in place of RanksPerNode.
+	Part *Part
 }
 
 // Group is one rank's part in a set of ranks whose kernels work together. It is safe for use from
@@ -97,7 +99,7 @@ func Open(ctx context.Context, session *bootstrap.Session, cfg Config) (*Group, 
 }
 
 func (g *Group) open(ctx context.Context) (err error) {
-	if g.topology, err = transport.Locate(ctx, g.session, g.cfg.RanksPerNode); err != nil {
+	if g.topology, err = g.cfg.Part.locate(ctx, g.session, g.cfg.RanksPerNode); err != nil {
 		return err
 	}
 	cudrv.Expect(g.machineProcesses())

@@ -39,6 +39,7 @@ const (
 	Timeout
 	Overlap
 	Range
+	Transfer
 )
 
 // Watch is one rank's watch. Its methods are safe from any goroutine, also after Close.

@@ -16,7 +16,7 @@ GOCCL_INLINE int nodePeer(int place) { return place; }
 GOCCL_INLINE int jobPeer(int rank) { return thisRank + 1 + rank; }
 
 // Why a kernel gave up.
-enum class Failure : u32 { aborted = 1, timeout, overlap, range };
+enum class Failure : u32 { aborted = 1, timeout, overlap, range, transfer };
 
 constexpr int labelWords = 10;
 

@@ -1,0 +1,147 @@
+// Ranks reach each other's buffers, or else each other's scratch, between barriers.
+#include "route.h"
+
+extern "C" __global__ void __launch_bounds__(1024, 1) meet(const __grid_constant__ CallHandle handle) {
+  Call::runTogether(handle, [](Call&) { return true; });
+}
+
+// For a symmetric buffer with a share for each rank: ranks fetch the terms that they combine from
+// their peers' src, and write what they only copy to their peers' dst. On a GPU its shares are
+// whole, aligned vectors.
+template <bool Whole>
+__global__ void __launch_bounds__(1024, 1)
+direct(const __grid_constant__ CallHandle handle, Split split, Route<Whole> route, Window symmetric) {
+  Call::runTogether(handle, [&](Call& call) {  // every rank's src is ready, and its dst may be written
+    const int me = call.place(), ranks = call.ranks();
+    GOCCL_NO_UNROLL
+    for (u32 round = 0; round < split.rounds; ++round) {
+      const Span<u64> span = split.round(round);
+      const u32 size = span.size;
+      const auto there = [&](int p) { return Array<T, !onHost>{symmetric.at<T>(p) + me * route.count, route.count}.from(span.start); };
+      const auto in = [&](int p) { return route.in(p).from(span.start); };
+      if constexpr (reduces) {
+        const auto out = route.out(me).from(span.start);
+        transfer<shareDepth>(
+            size, thisBlock(), [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return there(p).load(i); }).result(ranks); },
+            [&](u32 i, const Vector& v) { out.store(i, v); });
+      } else if constexpr (srcShares || onHost) {
+        copyOtherShares(call, ranks * size, size, in, there);
+        route.keep(me, span);
+      } else {
+        const auto own = in(me);
+        const bool apart = own.data != there(me).data;
+        transfer<4>(
+            size, thisBlock(), [&](u32 i) { return own.load(i); },
+            [&](u32 i, const Vector& v) {
+              if (apart) there(me).store(i, v);
+              for (int step = 1; step < ranks; ++step) there(call.after(step)).store(i, v);
+            });
+      }
+    }
+    return call.barrier();  // dst is complete, and no peer uses this rank's buffers any more
+  });
+}
+
+// A block's part of one half of the scratch.
+struct Stage {
+  Window window;
+  u32 perShare;
+
+  GOCCL_INLINE Array<T, true> at(int owner, int share = 0) const {
+    return {window.at<T>(owner) + u64(share) * perShare * Lanes<T>::count, ~u32(0)};
+  }
+};
+
+// Each rank leaves a share for each peer in that peer's scratch, or its only share in its own.
+template <class R>
+GOCCL_INLINE bool shareRound(Call& call, const R& route, Stage stage, Span<u64> span) {
+  const int me = call.place(), ranks = call.ranks();
+  const u32 size = span.size;
+  const auto in = [&](int p) { return route.in(p).from(span.start); };
+  const auto out = [&](int p) { return route.out(p).from(span.start); };
+  const auto from = [&](int p) { return srcShares ? stage.at(me, p) : stage.at(p); };
+  if constexpr (srcShares) {
+    copyOtherShares(call, ranks * size, size, in, [&](int p) { return stage.at(p, me); });
+  } else {
+    R::copyVectors(stage.at(me), in(me), size);
+  }
+  if (!call.barrier()) return false;  // the shares are staged
+
+  if constexpr (reduces) {
+    const auto ownIn = in(me), ownOut = out(me);
+    transfer<shareDepth>(
+        size, thisBlock(),
+        [&](u32 i) {
+          const Vector own = ownIn.load(i);
+          return reduce<T, Op>(ranks, [&](int p) { return p == me ? own : from(p).load(i); }).result(ranks);
+        },
+        [&](u32 i, const Vector& v) { ownOut.store(i, v); });
+  } else {
+    copyOtherShares(call, ranks * size, size, from, out);
+    route.keep(me, span);
+  }
+  return true;
+}
+
+// The root deals its data out among the others, from which all fetch it. So it crosses the root's
+// link once.
+template <class R>
+GOCCL_INLINE bool broadcastRound(Call& call, const R& route, Stage stage, Span<u64> span) {
+  const int me = call.place(), root = route.root, holders = call.ranks() - 1;
+  const auto holder = [&](u32 i) {
+    const int p = holders > 1 ? i / 32 % holders : 0;
+    return stage.at(p + (p >= root));
+  };
+  if (me == root && holders > 0) {
+    const auto in = route.in(me).from(span.start);
+    transfer<8>(
+        u32(span.size), thisBlock(), [&](u32 i) { return in.load(i); }, [&](u32 i, const Vector& v) { holder(i).store(i, v); });
+  }
+  if (!call.barrier()) return false;  // the data is dealt out
+
+  if (me == root) return route.keep(me, span), true;
+  const auto out = route.out(root).from(span.start);
+  transfer<8>(
+      u32(span.size), thisBlock(), [&](u32 i) { return holder(i).load(i); }, [&](u32 i, const Vector& v) { out.store(i, v); });
+  return true;
+}
+
+// Each rank combines a share of the round, and leaves the result in place of the root's terms.
+template <class R>
+GOCCL_INLINE bool reduceRound(Call& call, const R& route, Stage stage, Span<u64> span) {
+  const int me = call.place(), ranks = call.ranks(), root = route.root;
+  R::copyVectors(stage.at(me), route.in(root).from(span.start), span.size);
+  if (!call.barrier()) return false;  // the terms are staged
+
+  transfer<shareDepth>(
+      Span<u32>{0, u32(span.size)}.piece<u32>(me, stage.perShare).size, thisBlock(),
+      [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return stage.at(p, me).load(i); }).result(ranks); },
+      [&](u32 i, const Vector& v) { stage.at(root, me).store(i, v); });
+  if (!call.barrier()) return false;  // the root has the results
+
+  if (me == root) R::copyVectors(route.out(me).from(span.start), stage.at(me), span.size);
+  return true;
+}
+
+// For any memory. Rounds alternate between two halves of the scratch, so a round's barrier also
+// shows that the peers are done with the half that the next one writes.
+template <bool Whole>
+__global__ void __launch_bounds__(512, 1)
+staged(const __grid_constant__ CallHandle handle, Split split, Route<Whole> route, Window scratch, u64 halfBytes) {
+  Call::run(handle, 0, [&](Call& call) {
+    char* const first = scratch.first + u64(blockIdx.x * split.perRound) * (srcShares ? call.ranks() : 1) * vectorBytes;
+    GOCCL_NO_UNROLL
+    for (u32 round = 0; round < split.rounds; ++round) {
+      const Stage stage{{first + (call.parity() + round) % 2 * halfBytes, scratch.stride}, split.perShare};
+      if constexpr (fromRoot) {
+        if (!broadcastRound(call, route, stage, split.round(round))) return false;
+      } else if constexpr (toRoot) {
+        if (!reduceRound(call, route, stage, split.round(round))) return false;
+      } else {
+        if (!shareRound(call, route, stage, split.round(round))) return false;
+      }
+    }
+    // The next call starts in the half that an even number of rounds ends in.
+    return split.rounds % 2 != 0 || call.barrier();
+  });
+}

@@ -1,0 +1,125 @@
+package routed
+
+import (
+	"context"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/jit"
+)
+
+const (
+	directThreads = 1024
+	stagedThreads = 512 // it needs more registers
+	// Below largeBytes, full blocks lose more at barriers than they gain in loads.
+	largeBytes = 8 << 20
+
+	// halfBytes is the size of each half of the scratch.
+	halfBytes = 3 << 20
+	// hostRoundBytes keeps a host block's round in its cache.
+	hostRoundBytes = 256 << 10
+	// directRound keeps the vectors of 64 ranks' shares within 32 bits.
+	directRound = 1 << 24
+)
+
+type allPairs struct{ route }
+
+func (allPairs) Name() string { return AllPairs }
+
+func (allPairs) Check(g *channel.Group, _ algorithms.Kind) error {
+	return algorithms.OneNode(g, AllPairs)
+}
+
+func (a allPairs) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
+	kernels := algorithms.FormNames(target, "staged", "direct")
+	if a.id == algorithms.Barrier {
+		kernels = []string{"meet"}
+	} else if a.id.Rooted() {
+		kernels = kernels[:2]
+	}
+	return a.source(AllPairs, allPairsText, kernels, kind, target, nodeRanks)
+}
+
+func (a allPairs) Grid(g *channel.Group) []algorithms.Tuning {
+	if a.id == algorithms.Barrier {
+		return []algorithms.Tuning{{}}
+	}
+	return algorithms.NewShaper(g, directThreads).Grid()
+}
+
+func (a allPairs) Prepare(ctx context.Context, g *channel.Group, kind algorithms.Kind) (algorithms.Plan, error) {
+	b, err := a.load(ctx, g, a, kind, directThreads)
+	if err != nil || a.id == algorithms.Barrier {
+		return &barrierPlan{b}, err
+	}
+	scratch, err := g.Scratch(ctx, "routed", 2*halfBytes)
+	if err != nil {
+		return nil, err
+	}
+	return &allPairsPlan{b, scratch.Window()}, nil
+}
+
+type barrierPlan struct{ base }
+
+func (p *barrierPlan) Launch(call *algorithms.Call) error {
+	shape := p.shaper.Shape(call.Tuning, 0, 1)
+	shape.Early = true
+	call.Args()
+	return call.Launch(p.kernels[0], shape)
+}
+
+type allPairsPlan struct {
+	base
+	scratch channel.Window
+}
+
+// reached returns the operand that peers can use in place, or nil. It looks only at what the
+// ranks agree on.
+func (p *allPairsPlan) reached(call *algorithms.Call) *algorithms.Operand {
+	dst, src := &call.Dst, &call.Src
+	o := dst
+	switch {
+	case p.id.Rooted():
+		return nil
+	case p.id == algorithms.ReduceScatter:
+		o = src
+	case p.id == algorithms.AllToAll && (src.Symmetric == nil || src.Symmetric == dst.Symmetric && src.Offset == dst.Offset):
+		return nil // some rank may be in place, where a peer would overwrite what is yet to be sent
+	}
+	if o.Symmetric == nil || !p.shaper.OnHost() && (o.Offset|call.Bytes())%call.Group.VectorBytes() != 0 {
+		return nil
+	}
+	return o
+}
+
+func (p *allPairsPlan) Launch(call *algorithms.Call) error {
+	ranks, items := call.Group.NodeRanks(), call.Vectors()
+	shape := p.shaper.Shape(call.Tuning, items, 256)
+	shape.Early = true
+	if o := p.reached(call); o != nil {
+		if call.Tuning.Threads == 0 && ranks*call.Bytes() < largeBytes {
+			shape.Threads = min(shape.Threads, directThreads/2)
+		}
+		args := call.Args()
+		p.pack(args, call, p.split(call, shape.Blocks, 1, directRound))
+		o.Window().PackArg(args)
+		return call.Launch(algorithms.Forms(p.kernels[2:]).For(call), shape)
+	}
+
+	room, shares := halfBytes/shape.Blocks, 1
+	if p.shaper.OnHost() {
+		room = min(room, hostRoundBytes)
+	}
+	if p.srcShares() {
+		room /= ranks
+	} else if p.id == algorithms.Reduce {
+		shares = ranks
+	}
+	shape.Threads = min(shape.Threads, stagedThreads)
+	args := call.Args()
+	p.pack(args, call, p.split(call, shape.Blocks, shares, room/call.Group.VectorBytes()))
+	p.scratch.PackArg(args)
+	args.Uint64(halfBytes)
+	return call.Launch(algorithms.Forms(p.kernels).For(call), shape)
+}

@@ -1,0 +1,80 @@
+package routed
+
+import (
+	"context"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/jit"
+)
+
+const (
+	meshThreads = 512
+	meshBytes   = 6 << 20
+	// On one node it is never the automatic choice, and allpairs needs the room.
+	oneNodeMeshBytes = 2 << 20
+)
+
+type mesh struct{ route }
+
+func (mesh) Name() string { return Mesh }
+
+func (mesh) Check(*channel.Group, algorithms.Kind) error { return nil }
+
+func (a mesh) Source(kind algorithms.Kind, target device.Target, _ int) jit.Source {
+	return a.source(Mesh, meshText, []string{"mesh"}, kind, target, anyNodeRanks)
+}
+
+// anyNodeRanks is too many for a kernel to be built specially.
+const anyNodeRanks = 64
+
+func (a mesh) Grid(g *channel.Group) []algorithms.Tuning {
+	grid := []algorithms.Tuning{{}}
+	for blocks := 1; blocks <= min(meshSpec(g).Lanes(g), g.MaxBlocks()) && a.id != algorithms.Barrier; blocks *= 2 {
+		grid = append(grid, algorithms.Tuning{Blocks: blocks})
+	}
+	return grid
+}
+
+func meshSpec(g *channel.Group) channel.MeshSpec {
+	if len(g.Topology().Nodes) == 1 {
+		return channel.MeshSpec{Name: "routed", Bytes: oneNodeMeshBytes}
+	}
+	return channel.MeshSpec{Name: "routed", Bytes: meshBytes}
+}
+
+func (a mesh) Prepare(ctx context.Context, g *channel.Group, kind algorithms.Kind) (algorithms.Plan, error) {
+	b, err := a.load(ctx, g, a, kind, meshThreads)
+	if err != nil {
+		return nil, err
+	}
+	m, err := g.Mesh(meshSpec(g))
+	if err = g.Agree(ctx, "make the mesh", err); err != nil {
+		return nil, err
+	}
+	peers := make([]int, g.Size())
+	for i := range peers {
+		peers[i] = i
+	}
+	return &meshPlan{b, m}, m.Connect(ctx, peers)
+}
+
+type meshPlan struct {
+	base
+	mesh *channel.Mesh
+}
+
+func (p *meshPlan) Launch(call *algorithms.Call) error {
+	shares, capacity := 1, p.mesh.Capacity()/call.Group.VectorBytes()
+	if p.id.Rooted() {
+		shares = max(call.Group.Size()-1, 1)
+	}
+	items := call.Vectors() / shares
+	shape := p.shaper.Shape(call.Tuning, items, min(capacity, 1024))
+	shape.Blocks = min(shape.Blocks, p.mesh.Lanes())
+	args := call.Args()
+	p.mesh.PackArg(args)
+	p.pack(args, call, p.split(call, shape.Blocks, shares, shares*capacity))
+	return call.Launch(p.kernels[0], shape)
+}

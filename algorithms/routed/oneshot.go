@@ -1,0 +1,61 @@
+package routed
+
+import (
+	"context"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/jit"
+)
+
+const oneShotThreads = 512
+
+type oneShot struct{ route }
+
+func (oneShot) Name() string { return OneShot }
+
+func (oneShot) Check(g *channel.Group, _ algorithms.Kind) error {
+	return algorithms.OneNode(g, OneShot)
+}
+
+func (a oneShot) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
+	return a.source(OneShot, oneShotText, algorithms.FormNames(target, "single", "oneshot"), kind, target, nodeRanks)
+}
+
+func (oneShot) Grid(g *channel.Group) []algorithms.Tuning {
+	return algorithms.NewShaper(g, oneShotThreads).Grid()
+}
+
+func (a oneShot) Prepare(ctx context.Context, g *channel.Group, kind algorithms.Kind) (algorithms.Plan, error) {
+	b, err := a.load(ctx, g, a, kind, oneShotThreads)
+	if err != nil {
+		return nil, err
+	}
+	mailbox, err := g.Mailbox(ctx)
+	return &oneShotPlan{b, mailbox}, err
+}
+
+type oneShotPlan struct {
+	base
+	mailbox channel.Mailbox
+}
+
+func (p *oneShotPlan) Launch(call *algorithms.Call) error {
+	ranks := call.Group.NodeRanks()
+	blocks := p.shaper.Shape(call.Tuning, ranks*call.Vectors(), 256).Blocks
+	// A block receives its whole round from every rank.
+	split := p.split(call, blocks, 1, p.mailbox.Slots()/blocks/ranks)
+	busy := ranks * split.PerRound
+	shape := p.shaper.Shape(algorithms.Tuning{Blocks: blocks, Threads: call.Tuning.Threads}, blocks*busy, busy)
+	shape.Early = true
+	args := call.Args()
+	p.mailbox.PackArg(args)
+	p.pack(args, call, split)
+	// Both kernels use the same slots, so ranks need not choose alike.
+	if split.Rounds == 1 && busy <= min(shape.Threads, oneShotThreads) {
+		args.Uint32(uint32((1<<20 + split.PerRound - 1) / split.PerRound))
+		return call.Launch(algorithms.Forms(p.kernels).For(call), shape)
+	}
+	return call.Launch(algorithms.Forms(p.kernels[2:]).For(call), shape)
+}

@@ -1,0 +1,65 @@
+package sendrecv
+
+import "github.com/goccl/goccl/jit"
+
+// entry is a transfer in its queue, which holds those with one peer in one direction.
+type entry struct {
+	Transfer
+	next int // 0 after the last
+}
+
+func (t Transfer) queue() int {
+	if t.Sending {
+		return 2*t.Peer + 1
+	}
+	return 2 * t.Peer
+}
+
+type queues struct {
+	entries []entry
+	latest  []int // one more than each queue's last entry; zeros between calls
+	later   []Transfer
+}
+
+// arrange returns entries that begin with the first of each queue, and the number of queues.
+func (q *queues) arrange(transfers []Transfer, ranks int) ([]entry, int) {
+	if q.latest == nil {
+		q.latest = make([]int, 2*ranks)
+	}
+	q.entries, q.later = q.entries[:0], q.later[:0]
+	for _, t := range transfers {
+		if q.latest[t.queue()] == 0 {
+			q.add(t)
+		} else {
+			q.later = append(q.later, t)
+		}
+	}
+	count := len(q.entries)
+	for _, t := range q.later {
+		q.entries[q.latest[t.queue()]-1].next = len(q.entries)
+		q.add(t)
+	}
+	for _, first := range q.entries[:count] {
+		q.latest[first.queue()] = 0
+	}
+	return q.entries, count
+}
+
+func (q *queues) add(t Transfer) {
+	q.entries = append(q.entries, entry{Transfer: t})
+	q.latest[t.queue()] = len(q.entries)
+}
+
+// pack adds an Entries<size>.
+func pack(args *jit.Args, entries []entry, size int) {
+	for _, e := range entries {
+		args.Ptr(e.Ptr)
+		args.Uint64(uint64(e.Bytes()))
+		args.Uint64(e.Tag())
+		args.Uint32(uint32(e.next))
+		args.Uint32(uint32(e.Peer | e.queue()%2<<16))
+	}
+	for range (size - len(entries)) * entryBytes / 8 {
+		args.Uint64(0)
+	}
+}

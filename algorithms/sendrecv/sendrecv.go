@@ -1,0 +1,159 @@
+// Package sendrecv carries out groups of sends and receives. Only the two ranks of a transfer take
+// part in it, so it is no [algorithms.Algorithm]: it holds no set-up, and its kernels are not
+// numbered among the group's calls.
+package sendrecv
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/jit"
+)
+
+// MaxTransfers is the most that one group can have with other ranks.
+const MaxTransfers = 4096
+
+// These mirror sendrecv.cu.
+const (
+	maxThreads  = 512
+	entryBytes  = 32
+	fewEntries  = 16
+	partEntries = 120
+	stateBytes  = 128
+)
+
+const (
+	meshBytes        = 4 << 20
+	networkMeshBytes = 6 << 20 // across nodes the collectives need less
+	// More blocks gain little, since the slots are what limits the rate.
+	usualBlocks = 64
+)
+
+//go:embed sendrecv.cu
+var text string
+
+// Source returns the kernels, which serve every type and every size of job.
+func Source() jit.Source {
+	return jit.Source{Name: "sendrecv.cu", Text: text, Kernels: []string{"exchange", "list"}}
+}
+
+// Transfer is a send or a receive, between this rank and another.
+type Transfer struct {
+	Ptr     uintptr
+	Count   int
+	Type    algorithms.Type
+	Peer    int
+	Sending bool
+}
+
+// Bytes returns the transfer's size.
+func (t Transfer) Bytes() int { return t.Count * t.Type.Size() }
+
+// Tag returns what the transfer's messages carry, and its other end must have too.
+func (t Transfer) Tag() uint64 { return uint64(t.Count)<<8 | uint64(t.Type) }
+
+// Describe puts a tag into words.
+func Describe(tag uint64) string { return fmt.Sprintf("%d × %v", tag>>8, algorithms.Type(tag)) }
+
+// Exchanger launches one rank's groups, one at a time.
+type Exchanger struct {
+	g              *channel.Group
+	exchange, list device.Kernel
+	shaper         algorithms.Shaper
+	mesh           *channel.Mesh
+
+	// These are reused, so that a launch allocates nothing.
+	queues queues
+	args   jit.Args
+}
+
+// New builds and loads the kernels. On a GPU that waits until no kernel is running in the process,
+// unless they have been loaded there before.
+func New(ctx context.Context, g *channel.Group) (*Exchanger, error) {
+	image, err := jit.Build(ctx, g.Device().Info().Target, Source())
+	if err != nil {
+		return nil, err
+	}
+	module, err := g.Device().Load(ctx, image)
+	if err != nil {
+		return nil, err
+	}
+	e := &Exchanger{g: g, shaper: algorithms.NewShaper(g, maxThreads)}
+	if e.exchange, err = module.Kernel("exchange"); err != nil {
+		return nil, err
+	}
+	e.list, err = module.Kernel("list")
+	return e, err
+}
+
+// Connect prepares for transfers with peers, as [channel.Mesh.Connect] does. The first call takes
+// the scratch.
+func (e *Exchanger) Connect(ctx context.Context, peers []int) (err error) {
+	if e.mesh == nil {
+		spec := channel.MeshSpec{Name: "sendrecv", Bytes: meshBytes, Spare: stateBytes + MaxTransfers*entryBytes}
+		if len(e.g.Topology().Nodes) > 1 {
+			spec.Bytes = networkMeshBytes
+		}
+		if e.mesh, err = e.g.Mesh(spec); err != nil {
+			return err
+		}
+	}
+	return e.mesh.Connect(ctx, peers)
+}
+
+// Launch queues a group of 1 to MaxTransfers transfers with connected peers, on a stream that was
+// last given to the group's Order. The two ends of a transfer need not have the same tuning.
+func (e *Exchanger) Launch(stream device.Stream, transfers []Transfer, tuning algorithms.Tuning) error {
+	entries, queues := e.queues.arrange(transfers, e.g.Size())
+	longest := 0
+	for _, t := range transfers {
+		longest = max(longest, t.Bytes())
+	}
+	capacity := e.mesh.Capacity()
+	jobs := queues * min(max((longest+capacity-1)/capacity, 1), e.mesh.Lanes())
+	if tuning.Blocks == 0 && !e.shaper.OnHost() {
+		tuning.Blocks = usualBlocks
+	}
+	// Each block needs a job, and the peers' blocks need room.
+	tuning.Blocks = min(tuning.Blocks, jobs, e.g.MaxBlocks())
+	shape := e.shaper.Shape(tuning, tuning.Blocks*min(longest, capacity)/e.g.VectorBytes(), 1)
+
+	var table uintptr
+	if len(entries) > fewEntries {
+		table = e.mesh.Spare() + stateBytes
+		if err := e.send(stream, table, entries); err != nil {
+			return err
+		}
+		entries = nil
+	}
+	args := &e.args
+	args.Reset()
+	e.mesh.PackArg(args)
+	args.Ptr(e.g.Watch())
+	args.Ptr(e.mesh.Spare())
+	args.Ptr(table)
+	args.Uint32(uint32(queues))
+	args.Uint32(uint32(jobs))
+	pack(args, entries, fewEntries)
+	return stream.Launch(e.exchange, shape, args.Bytes())
+}
+
+// send queues the writing of entries to the table. They travel as parameters, which a graph keeps.
+func (e *Exchanger) send(stream device.Stream, table uintptr, entries []entry) error {
+	shape := e.shaper.Shape(algorithms.Tuning{Blocks: 1}, partEntries, partEntries)
+	for first := 0; first < len(entries); first += partEntries {
+		part := entries[first:min(first+partEntries, len(entries))]
+		e.args.Reset()
+		e.args.Ptr(table + uintptr(first*entryBytes))
+		e.args.Uint64(uint64(len(part)))
+		pack(&e.args, part, partEntries)
+		if err := stream.Launch(e.list, shape, e.args.Bytes()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

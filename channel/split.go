@@ -1,0 +1,96 @@
+package channel
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/transport"
+)
+
+// Part is a rank's place among those of a group that chose one colour.
+type Part struct {
+	Rank, Size int
+	ID         bootstrap.ID // where they meet
+
+	parent  *transport.Topology
+	members []int // the parent's rank for each of the part's
+}
+
+// Split is a set-up that divides the ranks by colour, and orders each part by key and then by
+// rank. It calls open on each rank whose colour is not negative. A group that is opened with the
+// part in its Config keeps every rank on its node and its GPU.
+func (g *Group) Split(ctx context.Context, color, key int, open func(context.Context, *Part) error) error {
+	return g.SetUp(ctx, "split", func(ctx context.Context) error {
+		members, err := g.sameColor(ctx, color, key)
+		if err != nil {
+			return err
+		}
+		part := &Part{Rank: slices.Index(members, g.Rank()), Size: len(members), parent: g.topology, members: members}
+		if part.Rank == 0 && part.Size > 1 {
+			newID := bootstrap.NewLoopbackID
+			if slices.ContainsFunc(members, func(rank int) bool { return !g.topology.SameMachine(rank) }) {
+				newID = bootstrap.NewID
+			}
+			part.ID, err = newID()
+		}
+		if err = g.Agree(ctx, "make the parts' IDs", err); err != nil {
+			return err
+		}
+		ids, err := g.session.AllGather(ctx, part.ID[:])
+		if err != nil || color < 0 {
+			return err
+		}
+		copy(part.ID[:], ids[members[0]])
+		return open(ctx, part)
+	})
+}
+
+// sameColor returns, in their new order, the ranks that chose this rank's colour.
+func (g *Group) sameColor(ctx context.Context, color, key int) (members []int, err error) {
+	type choice struct{ Color, Key int64 }
+	mine, _ := binary.Append(nil, binary.LittleEndian, choice{int64(color), int64(key)}) // its size is fixed
+	parts, err := g.session.AllGather(ctx, mine)
+	if err != nil {
+		return nil, err
+	}
+	choices := make([]choice, len(parts))
+	for rank, part := range parts {
+		if _, err := binary.Decode(part, binary.LittleEndian, &choices[rank]); err != nil {
+			return nil, errors.New("a rank's colour and key are malformed; run one version of goccl on all ranks")
+		}
+		if color >= 0 && choices[rank].Color == int64(color) {
+			members = append(members, rank)
+		}
+	}
+	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(choices[a].Key, choices[b].Key) })
+	return members, nil
+}
+
+// locate finds the nodes of a new group. p is nil unless it is part of another.
+func (p *Part) locate(ctx context.Context, session *bootstrap.Session, ranksPerNode int) (*transport.Topology, error) {
+	if p == nil {
+		return transport.Locate(ctx, session, ranksPerNode)
+	}
+	if session.Rank() != p.Rank || session.Size() != len(p.members) {
+		return nil, errors.New("the session is not the part's; join with its Rank, Size and ID")
+	}
+	t, err := transport.Locate(ctx, session, 1) // for the machines and processes alone
+	if err != nil {
+		return nil, err
+	}
+	t.Nodes = nil
+	nodes := map[int]int{} // by the parent's number
+	for rank, member := range p.members {
+		old := p.parent.NodeOf(member)
+		if _, known := nodes[old]; !known {
+			nodes[old], t.Nodes = len(t.Nodes), append(t.Nodes, nil)
+		}
+		t.Nodes[nodes[old]] = append(t.Nodes[nodes[old]], rank)
+	}
+	t.Node, t.Place, t.MachinePlace = t.NodeOf(t.Rank), t.PlaceOf(t.Rank), p.parent.MachinePlace
+	return t, nil
+}

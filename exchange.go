@@ -1,0 +1,215 @@
+package goccl
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/goccl/goccl/algorithms/sendrecv"
+	"github.com/goccl/goccl/device"
+)
+
+// Transfer is a send or a receive, for [Exchange].
+type Transfer struct {
+	buffer  *view
+	peer    int
+	sending bool
+}
+
+// SendTo describes sending src to a rank.
+func SendTo[T Element](src *Buffer[T], peer int) Transfer { return Transfer{src.get(), peer, true} }
+
+// RecvFrom describes receiving dst from a rank.
+func RecvFrom[T Element](dst *Buffer[T], peer int) Transfer { return Transfer{dst.get(), peer, false} }
+
+// Send is an [Exchange] of one send.
+func Send[T Element](c *Comm, src *Buffer[T], peer int, opts ...Option) error {
+	return Exchange(c, []Transfer{SendTo(src, peer)}, opts...)
+}
+
+// Recv is an [Exchange] of one receive.
+func Recv[T Element](c *Comm, dst *Buffer[T], peer int, opts ...Option) error {
+	return Exchange(c, []Transfer{RecvFrom(dst, peer)}, opts...)
+}
+
+// Exchange queues a group of transfers, which all make progress together. Only their peers take
+// part. A rank's sends to a peer match that peer's receives in order, whichever groups they are in,
+// and each pair has one length and type. Transfers with this rank itself match within the group.
+// What is received into must be apart from the group's other buffers.
+//
+// A send may end before its receive begins, or may not. The first transfer with a peer waits on
+// the host for that peer's first, unless [PrepareTransfers] has connected them.
+func Exchange(c *Comm, transfers []Transfer, opts ...Option) error {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	defer c.turn.Unlock()
+	o, x := merge(opts), &c.exchange
+	if o.algorithm != "" {
+		return c.errorf("sends and receives have no algorithm %q; leave WithAlgorithm out", o.algorithm)
+	}
+	if err := checkTuning(o.tuning); err != nil {
+		return c.errorf("%w", err)
+	}
+	if err := x.sort(c, transfers); err != nil {
+		return err
+	}
+	if err := c.connect(x.peers); err != nil {
+		return err
+	}
+	if o.stream == nil {
+		o.stream = c.group.Stream()
+	}
+	if err := c.group.Order(o.stream); err != nil {
+		return err
+	}
+	if err := x.launch(&o); err != nil {
+		return cmp.Or(c.group.Err(), c.errorf("queuing transfers: %w", err))
+	}
+	return nil
+}
+
+// PrepareTransfers builds the kernel and connects to peers, so that sends and receives with them
+// never wait on the host. It returns when each of them has named this rank, here or in a transfer.
+func PrepareTransfers(c *Comm, peers ...int) error {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	defer c.turn.Unlock()
+	return c.connect(peers)
+}
+
+func (c *Comm) connect(peers []int) error {
+	if len(peers) == 0 {
+		return nil
+	}
+	if c.exchange.Exchanger == nil {
+		ctx, cancel := context.WithCancelCause(context.Background())
+		defer cancel(nil)
+		go func() { // loading may wait for another communicator's kernels
+			select {
+			case <-c.group.Session().Failed():
+				cancel(c.group.Err())
+			case <-ctx.Done():
+			}
+		}()
+		if err := c.loadExchanger(ctx); err != nil {
+			return cmp.Or(c.group.Err(), c.errorf("preparing for sends and receives: %w", err))
+		}
+	}
+	return c.exchange.Connect(context.Background(), peers)
+}
+
+func (c *Comm) loadExchanger(ctx context.Context) error {
+	e, err := sendrecv.New(ctx, c.group)
+	if err == nil {
+		c.exchange.Exchanger = e
+	}
+	return err
+}
+
+// preloadExchanger is part of every set-up that comes before a collective. Later, a GPU might be
+// unable to load: the collective's kernel could be waiting for a rank that waits for a transfer.
+func (c *Comm) preloadExchanger(ctx context.Context) error {
+	if c.exchange.Exchanger != nil || c.Size() == 1 || c.Device().Info().Kind != device.CUDA {
+		return nil
+	}
+	return c.loadExchanger(ctx)
+}
+
+// exchange holds the latest group, in memory that is reused.
+type exchange struct {
+	*sendrecv.Exchanger
+	others          []sendrecv.Transfer
+	peers           []int
+	sent, received  []sendrecv.Transfer // with this rank itself
+	sortedByAddress []sendrecv.Transfer
+}
+
+// sort checks a group, and divides it into transfers with other ranks and with this one.
+func (x *exchange) sort(c *Comm, transfers []Transfer) error {
+	x.others, x.peers, x.sent, x.received = x.others[:0], x.peers[:0], x.sent[:0], x.received[:0]
+	for _, given := range transfers {
+		v := cmp.Or(given.buffer, &noView)
+		if err := v.check(c); err != nil {
+			return err
+		}
+		switch t := (sendrecv.Transfer{Ptr: v.Ptr, Count: v.count, Type: v.typ, Peer: given.peer, Sending: given.sending}); {
+		case t.Peer < 0 || t.Peer >= c.Size():
+			return c.errorf("a transfer's peer is %d; name a rank from 0 to %d", t.Peer, c.Size()-1)
+		case t.Peer != c.Rank():
+			x.others, x.peers = append(x.others, t), append(x.peers, t.Peer)
+		case t.Sending:
+			x.sent = append(x.sent, t)
+		default:
+			x.received = append(x.received, t)
+		}
+	}
+	if len(x.others) > sendrecv.MaxTransfers {
+		return c.errorf("a group has %d transfers with other ranks; use several of at most %d", len(x.others), sendrecv.MaxTransfers)
+	}
+	err := x.matchOwn()
+	if err == nil {
+		err = x.checkApart()
+	}
+	if err != nil {
+		return c.errorf("%w", err)
+	}
+	return nil
+}
+
+func (x *exchange) matchOwn() error {
+	if len(x.sent) != len(x.received) {
+		return fmt.Errorf("%w: the group has %d sends to this rank itself and %d receives; put both ends in one Exchange",
+			ErrMismatch, len(x.sent), len(x.received))
+	}
+	for i, t := range x.sent {
+		if want := x.received[i].Tag(); t.Tag() != want {
+			return fmt.Errorf("%w: this rank sends itself %s, but receives %s; they must match in order",
+				ErrMismatch, sendrecv.Describe(t.Tag()), sendrecv.Describe(want))
+		}
+	}
+	return nil
+}
+
+// checkApart refuses a receive into memory that another transfer uses.
+func (x *exchange) checkApart() error {
+	all := append(append(x.sortedByAddress[:0], x.others...), x.sent...)
+	for i, t := range x.received {
+		if t.Ptr != x.sent[i].Ptr { // in place, nothing is written
+			all = append(all, t)
+		}
+	}
+	slices.SortFunc(all, func(a, b sendrecv.Transfer) int { return cmp.Compare(a.Ptr, b.Ptr) })
+	x.sortedByAddress = all
+	var used, written uintptr // the ends so far
+	for _, t := range all {
+		if t.Count == 0 {
+			continue
+		}
+		if t.Ptr < written || t.Ptr < used && !t.Sending {
+			return fmt.Errorf("a group receives into memory at %#x that another of its transfers uses; use buffers that are apart", t.Ptr)
+		}
+		if used = max(used, t.Ptr+uintptr(t.Bytes())); !t.Sending {
+			written = t.Ptr + uintptr(t.Bytes())
+		}
+	}
+	return nil
+}
+
+func (x *exchange) launch(o *Option) error {
+	if len(x.others) > 0 {
+		if err := x.Launch(o.stream, x.others, o.tuning); err != nil {
+			return err
+		}
+	}
+	for i, from := range x.sent {
+		if to := x.received[i]; to.Ptr != from.Ptr && from.Count > 0 {
+			if err := o.stream.Copy(to.Ptr, from.Ptr, from.Bytes()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
