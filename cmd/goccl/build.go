@@ -48,12 +48,14 @@ A second run adds to the folder.`,
 	flags.StringSliceVarP(&f.types, "datatype", "d", []string{"float", "half", "bfloat16"}, "a `list` of "+strings.Join(bench.TypeNames(), ", ")+"; or all")
 	flags.StringSliceVarP(&f.ops, "op", "o", []string{"sum"}, "a `list` of "+strings.Join(bench.OpNames(), ", ")+"; or all")
 	flags.IntSliceVar(&f.nodeRanks, "node-ranks", []int{1, 2, 4, 8}, "a `list` of the numbers of ranks on a node; 9 serves all above 8")
+	flags.StringSliceVar(&f.collectives, "collective", []string{"all"}, "a `list` of "+strings.Join(buildable(), ", "))
 	flags.StringSliceVar(&f.algorithms, "algo", []string{"all"}, "a `list` of algorithms; the automatic choice may need all")
 	flags.IntVarP(&f.jobs, "jobs", "j", runtime.GOMAXPROCS(0), "compilations at once")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only list what would be built")
 	complete(cmd, "target", "sm_80", "sm_90", "sm_100", "host")
 	complete(cmd, "datatype", append(bench.TypeNames(), "all")...)
 	complete(cmd, "op", append(bench.OpNames(), "all")...)
+	complete(cmd, "collective", buildable()...)
 	return cmd
 }
 
@@ -75,6 +77,9 @@ func (f *buildFlags) run(cmd *cobra.Command) error {
 		sources, err := f.sources(target)
 		if err != nil {
 			return err
+		}
+		if len(sources) == 0 {
+			return errors.New("none of those collectives has such an algorithm; leave out --algo or --collective")
 		}
 		if f.dryRun {
 			for _, src := range sources {

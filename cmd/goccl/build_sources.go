@@ -8,21 +8,31 @@ import (
 	"strings"
 
 	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/jit"
 )
 
 const mostNodeRanks = 64
 
+// pointToPoint stands beside the collectives for Send and Recv, whose kernels are in no registry.
+const pointToPoint = "sendrecv"
+
+func buildable() []string { return append(collectiveNames(), pointToPoint) }
+
 // selection says which of the registry's kernels to build.
 type selection struct {
-	types, ops, algorithms []string
-	nodeRanks              []int
+	types, ops, collectives, algorithms []string
+	nodeRanks                           []int
 }
 
 // sources returns each distinct source once. Many do not depend on the op or on the node's size.
 func (s *selection) sources(target device.Target) ([]jit.Source, error) {
-	chosen, err := s.sourcers()
+	collectives, err := named("collective", buildable(), func(name string) string { return name }, s.collectives)
+	if err != nil {
+		return nil, err
+	}
+	chosen, err := s.sourcers(collectives)
 	if err != nil {
 		return nil, err
 	}
@@ -31,6 +41,9 @@ func (s *selection) sources(target device.Target) ([]jit.Source, error) {
 		return nil, err
 	}
 	var sources []jit.Source
+	if slices.Contains(collectives, pointToPoint) {
+		sources = append(sources, sendrecv.Source())
+	}
 	seen := map[string]bool{}
 	for _, ranks := range s.nodeRanks {
 		if ranks < 1 || ranks > mostNodeRanks {
@@ -38,7 +51,9 @@ func (s *selection) sources(target device.Target) ([]jit.Source, error) {
 		}
 		for _, a := range chosen {
 			for _, kind := range kinds {
-				if !a.Collective().Reduces() {
+				if a.Collective() == algorithms.Barrier {
+					kind = algorithms.Kind{}
+				} else if !a.Collective().Reduces() {
 					kind.Op = algorithms.Sum
 				}
 				src := a.Source(kind, target, ranks)
@@ -56,7 +71,7 @@ type sourcer interface {
 	algorithms.Sourcer
 }
 
-func (s *selection) sourcers() ([]sourcer, error) {
+func (s *selection) sourcers(collectives []string) ([]sourcer, error) {
 	var all []sourcer
 	for collective := range algorithms.Barrier + 1 {
 		for _, a := range algorithms.All(collective) {
@@ -65,7 +80,8 @@ func (s *selection) sourcers() ([]sourcer, error) {
 			}
 		}
 	}
-	return named("algorithm", all, sourcer.Name, s.algorithms)
+	chosen, err := named("algorithm", all, sourcer.Name, s.algorithms)
+	return slices.DeleteFunc(chosen, func(a sourcer) bool { return !slices.Contains(collectives, collectiveNames()[a.Collective()]) }), err
 }
 
 // ncclNames are the names that goccl bench has for types, where they are not Go's.

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/fakecuda"
 	"github.com/goccl/goccl/internal/testenv"
@@ -48,7 +49,7 @@ func TestBuildServesAGPUWithNoCompiler(t *testing.T) {
 // buildAndServe runs the test again where there is nothing but a moved, read-only build.
 func buildAndServe(t *testing.T, target string, env []string) {
 	built := filepath.Join(t.TempDir(), "built")
-	expect(t, command(t, "build -d float --node-ranks 2 -j 2 --target "+target+" --output "+built), 0, "GOCCL_CACHE_DIR="+built)
+	expect(t, command(t, "build -d float --node-ranks 2 --collective allreduce,barrier,sendrecv --algo oneshot,packet,allpairs -j 2 --target "+target+" --output "+built), 0, "GOCCL_CACHE_DIR="+built)
 
 	dir := built + " and moved"
 	entries, err := os.ReadDir(built)
@@ -85,6 +86,12 @@ func useBareMachine(t *testing.T, name string) {
 				return fmt.Errorf("wrong sums of %d elements", n)
 			}
 		}
+		if err := goccl.Barrier(c); err != nil {
+			return err
+		}
+		if _, err := jit.Build(t.Context(), c.Device().Info().Target, sendrecv.Source()); err != nil {
+			return err
+		}
 		if err := goccl.Prepare[float64](c, goccl.Sum); !errors.Is(err, jit.ErrNoCompiler) ||
 			!strings.Contains(err.Error(), "GOCCL_TYPE=double") || !strings.Contains(err.Error(), "goccl build") {
 			t.Errorf("a type that was not built: %v", err)
@@ -103,7 +110,7 @@ func TestBuildSelection(t *testing.T) {
 		"--target sm_90 -d half --node-ranks 8,9,64": 2,
 		"--target host -o all":                       3 * 5,
 	} {
-		out := expect(t, command(t, "build --dry-run --algo oneshot "+flags), 0, "oneshot.cu -D")
+		out := expect(t, command(t, "build --dry-run --collective allreduce --algo oneshot "+flags), 0, "oneshot.cu -D")
 		if got := strings.Count(out, "\n"); got != want {
 			t.Errorf("%s: %d sources, want %d:\n%s", flags, got, want, out)
 		}
@@ -112,15 +119,17 @@ func TestBuildSelection(t *testing.T) {
 
 func TestBuildRefusesBadInput(t *testing.T) {
 	for flags, want := range map[string]string{
-		"":                             "--target sm_90",
-		"--target h100":                "such as sm_90",
-		"--target sm_x":                "not a GPU architecture",
-		"--target host -d float8":      "bfloat16",
-		"--target host -o xor":         "sum or all",
-		"--target host --algo tree":    "oneshot",
-		"--target host --node-ranks 0": "1 to 64",
-		"--target host -j 0":           "at least 1",
-		"--target host":                "not a directory",
+		"":                                "--target sm_90",
+		"--target h100":                   "such as sm_90",
+		"--target sm_x":                   "not a GPU architecture",
+		"--target host -d float8":         "bfloat16",
+		"--target host -o xor":            "sum or all",
+		"--target host --algo tree":       "oneshot",
+		"--target host --node-ranks 0":    "1 to 64",
+		"--target host --collective scan": "sendrecv",
+		"--target host --collective barrier --algo packet": "leave out",
+		"--target host -j 0": "at least 1",
+		"--target host":      "not a directory",
 	} {
 		expect(t, command(t, "build --output /dev/null/kernels "+flags), 1, want)
 	}
