@@ -14,8 +14,12 @@ import (
 
 // blames returns an error unless got names exactly these ranks as its peers.
 func blames(got error, ranks ...int) error {
-	if failure, ok := errors.AsType[*goccl.Error](got); !ok || !slices.Equal(failure.Peers, ranks) {
-		return errors.Join(fmt.Errorf("want an error whose Peers are %v, not %#v", ranks, failure), got)
+	var peers []int
+	if failure, ok := errors.AsType[*goccl.Error](got); ok {
+		peers = failure.Peers
+	}
+	if !slices.Equal(peers, ranks) {
+		return errors.Join(fmt.Errorf("want an error whose Peers are %v, not %v", ranks, peers), got)
 	}
 	return nil
 }
@@ -50,13 +54,15 @@ var absent = newCommRole("absent", func(ctx context.Context, c *goccl.Comm, _ no
 })
 
 var absentFromSetUp = newCommRole("absent from set-up", func(ctx context.Context, c *goccl.Comm, _ none) error {
-	var err error
-	if c.Rank() == 1 {
-		err = awaitFailure(ctx, c)
-	} else {
-		_, err = goccl.Alloc[float32](c, 1)
+	s, err := newSums(c, 1000, false)
+	if err != nil {
+		return err
 	}
-	return errors.Join(blames(err, 1), failsWith(err, goccl.ErrTimeout, "rank 1"))
+	if c.Rank() == 1 {
+		return blames(awaitFailure(ctx, c), 1)
+	}
+	err = s.queue() // the first call prepares itself
+	return errors.Join(blames(err, 1), failsWith(err, goccl.ErrTimeout, "called AllReduce(1000 × float32, Sum", "for rank 1"))
 })
 
 // slow's last rank is later than any watcher's interval, but not than the Timeout.
@@ -111,8 +117,6 @@ func testLateRanks(t *testing.T, dev string) {
 	})
 }
 
-var threeBlocks, tooManyBlocks = algorithms.Tuning{Blocks: 3}, algorithms.Tuning{Blocks: 1000}
-
 // disagreements say what rank 1 does while the others sum 1000 floats, and what the error shows.
 var disagreements = map[string]struct {
 	odd   func(s *sums) error
@@ -138,20 +142,11 @@ var disagreements = map[string]struct {
 		[]string{"dst at byte 4000 of symmetric buffer 1", "dst at byte 0 of symmetric buffer 1"},
 	},
 	"tuning": {
-		func(s *sums) error { return s.queue(goccl.WithTuning(threeBlocks)) },
+		func(s *sums) error { return s.queue(goccl.WithTuning(algorithms.Tuning{Blocks: 3})) },
 		[]string{"blocks=3"},
 	},
 	"set-up": {
 		func(s *sums) error { return waits["Alloc"](context.Background(), s) },
-		[]string{"rank 1 came to allocate 4 bytes", "called AllReduce(1000 × float32, Sum"},
-	},
-	"set-up after a refusal": {
-		func(s *sums) error {
-			if s.queue(goccl.WithTuning(tooManyBlocks)) == nil {
-				return errors.New("an impossible shape was accepted")
-			}
-			return waits["Alloc"](context.Background(), s)
-		},
 		[]string{"rank 1 came to allocate 4 bytes", "called AllReduce(1000 × float32, Sum"},
 	},
 }

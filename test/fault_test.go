@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -156,7 +155,7 @@ func drawFault(seed uint64) fault {
 	if f.phase == "close" {
 		f.delay /= 16
 	}
-	if perNode := 1 + random.IntN(2); random.IntN(2) == 0 && acrossNodes() {
+	if perNode := 1 + random.IntN(2); random.IntN(2) == 0 {
 		f.RanksPerNode = perNode
 	}
 	if random.IntN(4) == 0 {
@@ -176,10 +175,9 @@ func drawFault(seed uint64) fault {
 
 // TestFaultCampaign kills or stops a random rank at a random moment. A subtest's name is its seed.
 func TestFaultCampaign(t *testing.T) {
+	t.Setenv("GOCCL_NVLS", "emulate") // so that nvls is among the algorithms
 	warm(t, job{Ranks: 2, Device: host})
-	if acrossNodes() {
-		warm(t, job{Ranks: 4, RanksPerNode: 2, Device: host})
-	}
+	warm(t, job{Ranks: 4, RanksPerNode: 2, Device: host})
 	var runs errgroup.Group
 	runs.SetLimit(4)
 	for seed := range uint64(number(t, "GOCCL_TEST_FAULTS", 16, 100)) {
@@ -196,5 +194,3 @@ func TestFaultCampaign(t *testing.T) {
 	}
 	_ = runs.Wait() // failures are the subtests'
 }
-
-func acrossNodes() bool { return os.Getenv("ACROSS") != "" }

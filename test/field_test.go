@@ -61,7 +61,8 @@ var deepQueue = newCommRole("deep queue", func(_ context.Context, c *goccl.Comm,
 })
 
 func testDeepQueue(t *testing.T, dev string) {
-	deepQueue.bothWays(t, job{Ranks: 2, Device: dev}, none{})
+	t.Run("one node", func(t *testing.T) { deepQueue.asGoroutines(t, job{Ranks: 2, Device: dev}, none{}) })
+	t.Run("two nodes", func(t *testing.T) { deepQueue.asProcesses(t, job{Ranks: 2, RanksPerNode: 1, Device: dev}, none{}) })
 }
 
 // Rank 0 loads a new module behind its own waiting kernel. Rank 1, which that kernel waits for,

@@ -32,6 +32,7 @@ var deviceTests = []struct {
 	devices string
 }{
 	{"Suite", testSuite, "host host:check cuda"},
+	{"Nodes", testNodes, "host host:check cuda"},
 	{"Replays", testReplays, "host cuda"},
 	{"DeepQueue", testDeepQueue, "host cuda"},
 	{"LateLoad", testLateLoad, "host cuda"},

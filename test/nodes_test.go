@@ -1,3 +1,99 @@
 package test
 
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/internal/testenv"
+)
+
+// shapes are jobs by nodes × ranks a node. Their nodes talk over TCP on loopback.
+var shapes = []struct {
+	name           string
+	ranks, perNode int
+}{{"2x1", 2, 1}, {"2x4", 8, 4}, {"unequal", 5, 3}, {"3x2", 6, 2}, {"1x4", 4, 4}, {"4x2", 8, 2}}
+
+func testNodes(t *testing.T, dev string) {
+	n := map[string]int{host: 6, checking: 9, gpu: 3}[dev]
+	jobs := make([]job, len(shapes))
+	for i, shape := range shapes {
+		jobs[i] = suiteJob(t, dev, shape.ranks)
+		jobs[i].RanksPerNode = shape.perNode
+	}
+	compileForGPU(t, jobs, suiteKinds(t))
+	for i, shape := range shapes {
+		play := suite.asGoroutines
+		if i%2 == 1 {
+			play = suite.asProcesses
+		}
+		t.Run(shape.name, func(t *testing.T) { play(t, jobs[i], share(t, i, n)) })
+	}
+}
+
+// inNamespace is set for processes whose network is one that the test has made.
 const inNamespace = "GOCCL_TEST_IN_NAMESPACE"
+
+// twoMachines runs in a network namespace of its own, and joins two more to each other:
+//
+//	node0: link0 192.0.2.1 ---- link1 192.0.2.2 :node1
+const twoMachines = `set -e
+mount -t tmpfs tmpfs /run
+for i in 0 1; do ip netns add node$i; done
+ip link add name link0 netns node0 type veth peer name link1 netns node1
+for i in 0 1; do
+	ip -n node$i address add 192.0.2.$((i + 1))/24 dev link$i
+	ip -n node$i link set dev link$i up
+	ip -n node$i link set dev lo up
+done
+exec "$@"`
+
+var apart = newCrewRole("apart", func(ctx context.Context, cfg goccl.Config, _ none) error {
+	c, err := goccl.Init(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if nodes := fmt.Sprint(c.Group().Topology().Nodes); nodes != "[[0 2] [1 3]]" {
+		return fmt.Errorf("the nodes are %s", nodes)
+	}
+	for i, n := range []int{1, 1025, 300_001} {
+		s, err := newSums(c, n, i == 1)
+		if err == nil {
+			err = eachAlgorithm(c, func(with goccl.Option) error { return s.round(with) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return sumOnce(c)
+})
+
+// Ranks that are dealt out to two machines in turn must find their nodes by themselves.
+func TestNodesInNetworkNamespaces(t *testing.T) {
+	if os.Getenv(inNamespace) != "" {
+		c := apart.start(t, job{Ranks: 4, Device: host}, none{}, func(rank int) []string {
+			return []string{"ip", "netns", "exec", fmt.Sprint("node", rank%2)}
+		})
+		for rank := range 4 {
+			c.finish(rank, 2*time.Minute)
+		}
+		return
+	}
+	inside := func(argv ...string) ([]byte, error) {
+		command := exec.CommandContext(t.Context(), "unshare",
+			append([]string{"--user", "--map-root-user", "--net", "--mount", "sh", "-c", twoMachines, "sh"}, argv...)...)
+		command.Env = append(os.Environ(), inNamespace+"=1", "GOCCL_SOCKET_IFNAME=link", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+		return command.CombinedOutput()
+	}
+	if output, err := inside("true"); err != nil {
+		testenv.MissingTool(t, "iproute2 and user namespaces", fmt.Errorf("%w: %s", err, output))
+	}
+	if output, err := inside(self(t), "-test.run=^"+t.Name()+"$"); err != nil {
+		t.Errorf("%v\n%s", err, output)
+	}
+}

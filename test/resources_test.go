@@ -206,7 +206,7 @@ var scarce = newRole("scarce", func(ctx context.Context, cfg goccl.Config, phase
 	if err != nil {
 		return err
 	}
-	first := map[string]int{"Init": 1, "Alloc": 0}[phase] // with none, a rank cannot reach the others to tell them
+	first := map[string]int{"Init": 2, "Alloc": 0}[phase] // with fewer, a rank cannot reach the others to tell them
 	for spare := first; spare < 40; spare++ {
 		if cfg.Rank == 0 {
 			if cfg.ID, err = bootstrap.NewLoopbackID(); err != nil {

@@ -27,15 +27,15 @@ const (
 // job describes ranks to start.
 type job struct {
 	Ranks, RanksPerNode int
-	Device, Net         string
+	Device              string
 	Timeout             time.Duration // 0: 30 s
 	Limit               time.Duration // after which the job counts as hung; 0: see limit
 	Arg                 json.RawMessage
-	env                 []string
 }
 
 func (j job) config() goccl.Config {
-	return goccl.Config{Size: j.Ranks, RanksPerNode: j.RanksPerNode, Device: j.Device, Net: cmp.Or(j.Net, "tcp"), Timeout: cmp.Or(j.Timeout, 30*time.Second)}
+	return goccl.Config{Size: j.Ranks, RanksPerNode: j.RanksPerNode, Device: j.Device, Net: "tcp",
+		Timeout: cmp.Or(j.Timeout, 30*time.Second), TuningFile: "off"}
 }
 
 func (j job) limit() time.Duration {
@@ -91,7 +91,7 @@ func (r role[A]) environment(t *testing.T, j job, arg A) []string {
 		t.Fatal(err)
 	}
 	// Under the race detector a process otherwise sleeps for a second before it exits.
-	return append(j.env, roleVariable+"="+string(r), jobVariable+"="+string(text), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	return []string{roleVariable + "=" + string(r), jobVariable + "=" + string(text), "GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE")}
 }
 
 // play is the main function of a rank's process.

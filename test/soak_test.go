@@ -143,16 +143,20 @@ func (k *soakKind) verify(c *goccl.Comm, calls []*soakCall, used int) error {
 	return c.Device().Write(k.input+soakInput, poisoned)
 }
 
+var soakKinds = []struct {
+	algorithms.Kind
+	open func(*goccl.Comm, goccl.Op) (*soakKind, error)
+}{
+	{floatSum, newSoakKind[float32]},
+	{algorithms.Kind{Type: algorithms.BFloat16, Op: goccl.Sum}, newSoakKind[goccl.BFloat16]},
+	{algorithms.Kind{Type: algorithms.Int8, Op: goccl.Min}, newSoakKind[int8]},
+	{algorithms.Kind{Type: algorithms.Uint64, Op: goccl.Avg}, newSoakKind[uint64]},
+}
+
 var soak = newCommRole("soak", func(ctx context.Context, c *goccl.Comm, count int) error {
 	var kinds []*soakKind
-	for _, each := range []struct {
-		make func(*goccl.Comm, goccl.Op) (*soakKind, error)
-		op   goccl.Op
-	}{
-		{newSoakKind[float32], goccl.Sum}, {newSoakKind[goccl.BFloat16], goccl.Sum},
-		{newSoakKind[int8], goccl.Min}, {newSoakKind[uint64], goccl.Avg},
-	} {
-		k, err := each.make(c, each.op)
+	for _, each := range soakKinds {
+		k, err := each.open(c, each.Op)
 		if err == nil {
 			err = c.Device().Write(k.input+soakInput, bytes.Repeat([]byte{0xa5}, soakArena))
 		}
@@ -204,5 +208,17 @@ func testSoak(t *testing.T, dev string) {
 	}
 	count := number(t, "GOCCL_TEST_CALLS", short, long)
 	j.Limit = j.limit() * time.Duration(1+count/100_000)
-	soak.asProcesses(t, j, count)
+	compileForGPU(t, []job{j}, func(a algorithms.Algorithm) (kinds []algorithms.Kind) {
+		for _, each := range soakKinds {
+			if a.Collective() == algorithms.AllReduce {
+				kinds = append(kinds, each.Kind)
+			}
+		}
+		return kinds
+	})
+	t.Run("one node", func(t *testing.T) { soak.asProcesses(t, j, count) })
+	if dev != gpu {
+		j.Ranks, j.RanksPerNode = 4, 2
+		t.Run("two nodes", func(t *testing.T) { soak.asProcesses(t, j, count/10+1) })
+	}
 }

@@ -4,12 +4,17 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/check"
+	"github.com/goccl/goccl/jit"
 )
 
 type suiteArg struct {
@@ -57,12 +62,56 @@ func suiteJob(t *testing.T, dev string, ranks int) job {
 	return j
 }
 
+func suiteKinds(t *testing.T) func(algorithms.Algorithm) []algorithms.Kind {
+	full := level(t) == 2
+	return func(a algorithms.Algorithm) []algorithms.Kind { return check.Kinds(a, full) }
+}
+
+// compileForGPU builds on all cores what jobs on a GPU will need, where each node size has kernels
+// of its own. A job of the same shape on the host says which algorithms and sizes those are.
+func compileForGPU(t *testing.T, jobs []job, kinds func(algorithms.Algorithm) []algorithms.Kind) {
+	if jobs[0].Device != gpu {
+		return
+	}
+	target, start := needGPU(t).Target, time.Now()
+	var builds errgroup.Group
+	builds.SetLimit(runtime.GOMAXPROCS(0))
+	for _, j := range jobs {
+		j.Device = host
+		err := goccl.Run(t.Context(), j.config(), func(c *goccl.Comm) error {
+			g := c.Group()
+			for collective := range algorithms.Barrier + 1 {
+				for _, a := range algorithms.All(collective) {
+					for _, kind := range kinds(a) {
+						if sourcer, ok := a.(algorithms.Sourcer); ok && g.Topology().Place == 0 && a.Check(g, kind) == nil {
+							source := sourcer.Source(kind, target, g.NodeRanks())
+							builds.Go(func() error { _, err := jit.Build(t.Context(), target, source); return err })
+						}
+					}
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	}
+	if err := builds.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	t.Logf("compiled in %v", time.Since(start).Round(time.Millisecond))
+}
+
 func testSuite(t *testing.T, dev string) {
 	// On a GPU, a size's two jobs cover every promise between them.
 	n := map[string]int{host: 3, checking: 5, gpu: 2}[dev]
-	for i, ranks := range []int{2, 8, 3, 5, 1} {
-		j := suiteJob(t, dev, ranks)
-		t.Run(strconv.Itoa(ranks), func(t *testing.T) {
+	var jobs []job
+	for _, ranks := range []int{2, 8, 3, 5, 1} {
+		jobs = append(jobs, suiteJob(t, dev, ranks))
+	}
+	compileForGPU(t, jobs, suiteKinds(t))
+	for i, j := range jobs {
+		t.Run(strconv.Itoa(j.Ranks), func(t *testing.T) {
 			t.Run("goroutines", func(t *testing.T) { suite.asGoroutines(t, j, share(t, i, n)) })
 			t.Run("processes", func(t *testing.T) { suite.asProcesses(t, j, share(t, i+1, n)) })
 		})
