@@ -1,0 +1,91 @@
+#!/bin/bash
+# Everything that needs a GPU. Build where there is Go, and run where there is a GPU.
+#
+#   test/gpu.sh build [FOLDER]      binaries, by default into build/gpu; CUDA_HOME adds gorgonia's
+#   test/gpu.sh run [STEP...]       all steps, or those named; joined by + they run side by side
+#   test/gpu.sh list
+#
+# BIN names the binaries' folder and LOGS the logs'. Each step has a time limit, and an MPS daemon
+# of its own unless it kills processes.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+BIN=${BIN:-$PWD/build/gpu}
+LOGS=${LOGS:-$PWD/build/gpu-logs}
+examples=(tensorparallel vectoradd symmetric heap allgather rmsnorm)
+steps=(device transport channel library algorithms suite nodes faults soak kills examples nccl command)
+
+build() {
+  set -e
+  local out=${1:-$BIN}
+  mkdir -p "$out"
+  go build -ldflags=-s -o "$out/" ./cmd/goccl "${examples[@]/#/./examples/}"
+  go test -c -vet=off -ldflags=-s -o "$out/" . ./algorithms ./algorithms/nvls ./channel ./device ./jit ./proxy ./test ./transport
+  GOFLAGS=-ldflags=-s make -s nccl BUILD="$out"
+  [ -z "${CUDA_HOME:-}" ] || interop/gorgonia/build.sh "$out/gorgonia.test"
+}
+
+# tests runs a binary's tests that match a pattern, leaving out what CI covers.
+tests() {
+  local covered='StandIn|Assemble|MachineCode|Verbs|Fuzz|/host|//host'
+  "$BIN/$1.test" -test.v -test.timeout "$((LIMIT - 3))s" -test.run "${2:-.}" -test.skip "$covered${3:+|$3}"
+}
+
+# each runs commands in turn, whatever becomes of them.
+each() {
+  local command status=0
+  for command; do
+    echo "+ $command"
+    eval "$command" || { status=1 && echo "FAIL: $command"; }
+  done
+  return $status
+}
+
+step() {
+  case $1 in
+  device) each "tests device 'OnGPU|^TestConformance/cuda'" "tests jit OnGPU" "tests proxy" ;;
+  transport) tests transport TestSuite/cuda ;;
+  channel) tests channel ;;
+  library) tests goccl ;;
+  algorithms) each "tests algorithms" "tests nvls" ;;
+  suite) tests test TestGPU/Suite ;;
+  nodes) tests test TestGPU/Nodes ;;
+  faults) tests test TestGPU 'TestGPU/(Suite|Nodes|Soak|Leaks)' ;;
+  soak) tests test 'TestGPU/(Soak|Leaks)' ;;
+  kills) tests test TestKillsWithoutMPS ;;
+  examples) each "${examples[@]/#/\"\$BIN\"/}" "tests gorgonia" ;;
+  nccl) LOGS=$LOGS/nccl nccl/test/gpu.sh "$BIN" ;;
+  command) each "${BIN@Q}/goccl doctor" "${BIN@Q}/goccl bench" "${BIN@Q}/goccl check -g 2 --promise done,graph" ;;
+  *) echo "there is no step $1; use one of: ${steps[*]}" && return 2 ;;
+  esac
+}
+
+# supervised runs a step under its limit, and prints one line.
+supervised() {
+  local start=$SECONDS mps=(bash bench/peers/with-mps.sh) outcome=ok
+  [ "$1" != kills ] || mps=()
+  "${mps[@]}" timeout -k 5 "$LIMIT" "$BASH" test/gpu.sh step "$1" >"$LOGS/$1.log" 2>&1 || outcome=FAILED
+  printf '%-11s %-6s %4d s  %s\n' "$1" $outcome $((SECONDS - start)) "$LOGS/$1.log"
+  [ $outcome = ok ]
+}
+
+run() {
+  export BIN LOGS GOCCL_TEST_GPU=1 LIMIT=${LIMIT:-180}
+  mkdir -p "$LOGS"
+  [ $# -gt 0 ] || set -- "${steps[@]}"
+  local together name pid pids status=0
+  for together; do
+    pids=()
+    for name in ${together//+/ }; do
+      supervised "$name" &
+      pids+=($!)
+    done
+    for pid in "${pids[@]}"; do wait "$pid" || status=1; done
+  done
+  return $status
+}
+
+case ${1:-} in
+build | run | step) "$@" ;;
+list) echo "${steps[*]}" ;;
+*) sed -n '2,9s/^# \?//p' "$0" >&2 && exit 2 ;;
+esac
