@@ -11,6 +11,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) meet(const __grid_constant
 template <bool Whole>
 __global__ void __launch_bounds__(1024, 1)
 direct(const __grid_constant__ CallHandle handle, Split split, Route<Whole> route, Window symmetric) {
+  [[maybe_unused]] constexpr int depth = Whole ? 4 : 1;  // as many loads as the registers hold
   Call::runTogether(handle, [&](Call& call) {  // every rank's src is ready, and its dst may be written
     const int me = call.place(), ranks = call.ranks();
     GOCCL_NO_UNROLL
@@ -24,13 +25,17 @@ direct(const __grid_constant__ CallHandle handle, Split split, Route<Whole> rout
         transfer<shareDepth>(
             size, thisBlock(), [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return there(p).load(i); }).result(ranks); },
             [&](u32 i, const Vector& v) { out.store(i, v); });
-      } else if constexpr (srcShares || onHost) {
+      } else if constexpr (onHost) {
         copyOtherShares(call, ranks * size, size, in, there);
+        route.keep(me, span);
+      } else if constexpr (srcShares) {
+        OtherShares(call, ranks * size, size)
+            .move<depth>([&](int p, u32 i) { return in(p).load(i); }, [&](int p, u32 i, const Vector& v) { there(p).store(i, v); });
         route.keep(me, span);
       } else {
         const auto own = in(me);
         const bool apart = own.data != there(me).data;
-        transfer<4>(
+        transfer<depth>(
             size, thisBlock(), [&](u32 i) { return own.load(i); },
             [&](u32 i, const Vector& v) {
               if (apart) there(me).store(i, v);

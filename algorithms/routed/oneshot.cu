@@ -2,7 +2,7 @@
 #include "route.h"
 
 template <bool Whole>
-__global__ void __launch_bounds__(512, 1)
+__global__ void __launch_bounds__(reduces ? 384 : 512, 1)  // polling all peers at once takes registers
 oneshot(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, Split split, Route<Whole> route) {
   const u32 slots = blockIdx.x * split.perRound, stride = gridDim.x * split.perRound;
   Mailbox::run(handle, box, split.rounds, [&](Call& call, const Mailbox& mail, u32 round) {

@@ -57,5 +57,7 @@ func (p *oneShotPlan) Launch(call *algorithms.Call) error {
 		args.Uint32(uint32((1<<20 + split.PerRound - 1) / split.PerRound))
 		return call.Launch(algorithms.Forms(p.kernels).For(call), shape)
 	}
-	return call.Launch(algorithms.Forms(p.kernels[2:]).For(call), shape)
+	general := algorithms.Forms(p.kernels[2:]).For(call)
+	shape.Threads = min(shape.Threads, general.MaxThreads())
+	return call.Launch(general, shape)
 }
