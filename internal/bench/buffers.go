@@ -77,7 +77,7 @@ func (b *typedBuffers[T]) alloc(memory Memory, count int) (*goccl.Buffer[T], err
 
 func (b *typedBuffers[T]) operands(k *call) (dst, src *goccl.Buffer[T]) {
 	dst, src = b.out, b.in
-	if k.inPlace {
+	if k.inPlace && k.collective != sendRecv { // which cannot run in place
 		src = dst
 	}
 	return dst.Slice(k.dst.start, k.dst.end()), src.Slice(k.src.start, k.src.end())
