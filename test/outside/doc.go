@@ -1,0 +1,2 @@
+// Package outside tests goccl as users meet it: from programs and modules of their own.
+package outside
