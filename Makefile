@@ -1,0 +1,39 @@
+# make nccl   builds libnccl.so.2 and the Go part that it loads, in $(BUILD)
+# make dist   builds a release archive of the committed source, in $(BUILD)
+
+BUILD ?= build
+GO ?= go
+CFLAGS ?= -O2 -g
+VERSION ?= $(shell git describe --tags --always)
+
+FRONT := $(wildcard nccl/front/*.c)
+RELEASE = goccl-$(VERSION)
+
+.PHONY: nccl dist clean $(BUILD)/libgoccl-nccl.so
+
+nccl: $(BUILD)/libnccl.so.2 $(BUILD)/libnccl.so $(BUILD)/libgoccl-nccl.so
+
+# nodelete: the front leaves fork and exit handlers behind.
+$(BUILD)/libnccl.so.2: $(FRONT) nccl/front/front.h nccl/call.h Makefile
+	@mkdir -p $(BUILD)
+	$(CC) -std=gnu11 -D_GNU_SOURCE -Wall -fPIC -fvisibility=hidden -pthread $(CFLAGS) -shared -o $@ $(FRONT) \
+		-Wl,-soname,libnccl.so.2 -Wl,-z,defs -Wl,-z,nodelete $(LDFLAGS) -ldl
+
+$(BUILD)/libnccl.so: $(BUILD)/libnccl.so.2
+	ln -sf libnccl.so.2 $@
+
+# Go knows best whether this is stale.
+$(BUILD)/libgoccl-nccl.so:
+	CGO_ENABLED=1 $(GO) build -buildmode=c-shared -o $@ ./nccl
+	@rm -f $(BUILD)/libgoccl-nccl.h
+
+# An archive has no history for Go to take a version from, so one more file holds it.
+dist:
+	@mkdir -p $(BUILD)
+	printf 'package main\n\nfunc init() { release = "%s" }\n' '$(VERSION)' >$(BUILD)/release.go
+	git archive --format=tar.gz -o $(BUILD)/$(RELEASE).tar.gz \
+		--prefix=$(RELEASE)/cmd/goccl/ --add-file=$(BUILD)/release.go --prefix=$(RELEASE)/ HEAD; \
+		status=$$?; rm $(BUILD)/release.go; exit $$status
+
+clean:
+	rm -f $(BUILD)/libnccl.so* $(BUILD)/libgoccl-nccl.so $(BUILD)/goccl-*.tar.gz

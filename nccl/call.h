@@ -1,0 +1,73 @@
+// What the C front hands to the Go part.
+#ifndef GOCCL_NCCL_CALL_H
+#define GOCCL_NCCL_CALL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum goccl_result {
+  GOCCL_SUCCESS,
+  GOCCL_CUDA_ERROR,
+  GOCCL_SYSTEM_ERROR,
+  GOCCL_INTERNAL_ERROR,
+  GOCCL_INVALID_ARGUMENT,
+  GOCCL_INVALID_USAGE,
+  GOCCL_REMOTE_ERROR,
+  GOCCL_IN_PROGRESS,
+};
+
+enum goccl_kind {
+  // These are answered at once, and come alone.
+  GOCCL_NEW_ID,
+  GOCCL_NEW_LOCAL_ID,
+  GOCCL_BEGIN_INIT,
+  GOCCL_ASYNC_ERROR,
+  GOCCL_COUNT,
+  GOCCL_DEVICE,
+  GOCCL_RANK,
+  GOCCL_REGISTER,
+  GOCCL_DEREGISTER,
+  GOCCL_ALLOC,
+  GOCCL_FREE,
+  GOCCL_PRINT_STACKS,
+  GOCCL_EXIT,
+
+  // These wait for the end of a group.
+  GOCCL_END_INIT,
+  GOCCL_SPLIT,
+  GOCCL_FINALIZE,
+  GOCCL_DESTROY,
+  GOCCL_ABORT,
+  GOCCL_CANCEL,  // keeps the whole group from running
+  GOCCL_ALL_REDUCE,
+  GOCCL_REDUCE_SCATTER,
+  GOCCL_REDUCE,
+  GOCCL_ALL_GATHER,
+  GOCCL_BROADCAST,
+  GOCCL_ALL_TO_ALL,
+  GOCCL_GATHER,
+  GOCCL_SCATTER,
+  GOCCL_SEND,
+  GOCCL_RECV,
+};
+
+enum {
+  GOCCL_CURRENT_DEVICE = -1,
+  GOCCL_PREMUL_SUM = 5,  // the op that a refused ncclRedOpCreatePreMulSum leaves
+};
+
+struct goccl_call {
+  const char *name;  // of the NCCL function
+  enum goccl_kind kind;
+  uintptr_t comm;
+  void *out;  // where the answer goes
+
+  uintptr_t src, dst, stream;
+  size_t count;
+  int datatype, op, peer;  // peer is also the root
+
+  const void *id;
+  int rank, size, device, max_blocks, color, key;
+};
+
+#endif

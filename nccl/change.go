@@ -1,0 +1,78 @@
+package main
+
+// #include "call.h"
+import "C"
+
+import "sync"
+
+const (
+	noColor    = -1
+	whyAborted = "ncclCommAbort was called while a call was under way"
+)
+
+// checkChange refuses the arguments of a call that makes or ends a communicator.
+func (c *call) checkChange() error {
+	if c.kind != C.GOCCL_SPLIT {
+		return nil
+	}
+	if c.color < noColor {
+		return invalidArgument("the color is %d; use a number from 0, or NCCL_SPLIT_NOCOLOR", c.color)
+	}
+	return reply(c, uintptr(0))
+}
+
+// change runs a call that makes or ends a communicator.
+func (c *call) change(m *comm) error {
+	switch c.kind {
+	case C.GOCCL_ABORT:
+		comms.Delete(m.handle)
+		m.leave(whyAborted)
+		return nil
+	case C.GOCCL_DESTROY:
+		defer comms.Delete(m.handle) // until then, another thread can abort the wait
+		defer m.cancel()
+		return m.close(func() {})
+	}
+	if <-m.joined; m.joinErr != nil {
+		if c.kind == C.GOCCL_END_INIT {
+			c.undoInit(m)
+		}
+		return m.joinErr
+	}
+	switch c.kind {
+	case C.GOCCL_FINALIZE:
+		return m.use(m.drain)
+	case C.GOCCL_SPLIT:
+		return m.use(func() error {
+			part, err := m.split(int(c.color), int(c.key))
+			if err != nil {
+				return err
+			}
+			return reply(c, part)
+		})
+	}
+	return nil
+}
+
+func (c *call) undoInit(m *comm) {
+	comms.Delete(m.handle)
+	m.leave(whyAborted)
+	_ = reply(c, uintptr(0)) // the pointer has been used before
+}
+
+// abandon runs the part of a refused group that cannot be left undone: its joins have begun, and
+// whoever aborts a communicator will not do so again.
+func abandon(calls []call) {
+	var leaving sync.WaitGroup
+	for i := range calls {
+		c := &calls[i]
+		switch m, err := lookUp(uintptr(c.comm)); {
+		case err != nil:
+		case c.kind == C.GOCCL_END_INIT:
+			leaving.Go(func() { c.undoInit(m) })
+		case c.kind == C.GOCCL_ABORT:
+			leaving.Go(func() { _ = c.change(m) }) // never fails
+		}
+	}
+	leaving.Wait()
+}

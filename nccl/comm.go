@@ -1,0 +1,179 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/device"
+)
+
+const (
+	// defaultBlocks leaves room on a GPU for the application's kernels, and for other communicators'.
+	defaultBlocks = 32
+	// leaveGrace is how long queued work has to finish before leaving aborts it.
+	leaveGrace = 100 * time.Millisecond
+	// leaveLimit is how long leaving waits for the release, which foreign kernels can hold up.
+	leaveLimit = 5 * time.Second
+)
+
+// comm is what an ncclComm_t stands for.
+type comm struct {
+	handle uintptr
+	clique clique
+	ctx    context.Context // ends a join or a split
+	cancel context.CancelFunc
+
+	joined chan struct{} // closed once the fields below it are set
+	*goccl.Comm
+	guest   *device.Guest // nil on the host
+	joinErr error
+
+	busy   sync.Mutex // held to queue work, and to close
+	closed bool
+	splits int
+}
+
+// clique is equal for the ranks of one communicator.
+type clique struct {
+	id     goccl.ID
+	splits string
+}
+
+// Handles are numbers that are never used again, so that a stale one is an error and not a crash.
+var (
+	comms      sync.Map // handle → *comm
+	lastHandle atomic.Uintptr
+)
+
+func newComm(of clique) *comm {
+	m := &comm{handle: lastHandle.Add(256), clique: of, joined: make(chan struct{})}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	comms.Store(m.handle, m)
+	return m
+}
+
+func lookUp(handle uintptr) (*comm, error) {
+	if m, ok := comms.Load(handle); ok {
+		return m.(*comm), nil
+	}
+	return nil, invalidArgument("%#x is not a live communicator; pass one from ncclCommInitRank that has not been destroyed", handle)
+}
+
+// lookUpOpen also waits until the communicator has joined its job.
+func lookUpOpen(handle uintptr) (*comm, error) {
+	m, err := lookUp(handle)
+	if err != nil {
+		return nil, err
+	}
+	<-m.joined
+	return m, m.joinErr
+}
+
+// join begins to join a job, and returns the communicator's handle.
+func join(cfg goccl.Config) uintptr {
+	if cfg.MaxBlocks == 0 && os.Getenv("GOCCL_MAX_BLOCKS") == "" {
+		cfg.MaxBlocks = defaultBlocks
+	}
+	m := newComm(clique{id: cfg.ID})
+	go func() { m.settle(goccl.Init(m.ctx, cfg)) }()
+	return m.handle
+}
+
+// settle takes the outcome of a join or a split.
+func (m *comm) settle(c *goccl.Comm, err error) {
+	defer close(m.joined)
+	if err == nil && c.Device().Info().Kind == device.CUDA {
+		if m.guest, err = device.NewGuest(c.Device()); err != nil {
+			c.Abort(err)
+			err = errors.Join(err, c.Close())
+		}
+	}
+	if m.joinErr = err; err == nil {
+		m.Comm = c
+		c.Group().Logger().Info("serving NCCL's interface", "size", c.Size(), "blocks", c.Group().MaxBlocks())
+	}
+}
+
+// use runs do while no other thread queues work or closes.
+func (m *comm) use(do func() error) error {
+	m.busy.Lock()
+	defer m.busy.Unlock()
+	if m.closed {
+		return invalidUsage("the communicator has been destroyed; make a new one")
+	}
+	return do()
+}
+
+// split returns the handle of this rank's part, or 0 if it has none. It needs busy.
+func (m *comm) split(color, key int) (uintptr, error) {
+	m.splits++
+	c, err := m.Split(m.ctx, color, key)
+	if err != nil || c == nil {
+		return 0, err
+	}
+	part := newComm(clique{m.clique.id, fmt.Sprint(m.clique.splits, "/", m.splits, color)})
+	if part.settle(c, nil); part.joinErr != nil {
+		comms.Delete(part.handle)
+		return 0, part.joinErr
+	}
+	return part.handle, nil
+}
+
+// drain waits for queued work. It needs busy.
+func (m *comm) drain() error {
+	var err error
+	if m.guest != nil {
+		err = m.guest.AwaitReplays()
+	}
+	return cmp.Or(m.Sync(context.Background()), err)
+}
+
+// close waits for queued work, calls drained, and releases the communicator.
+func (m *comm) close(drained func()) error {
+	<-m.joined
+	m.busy.Lock()
+	defer m.busy.Unlock()
+	if m.joinErr != nil || m.closed {
+		return nil
+	}
+	_ = m.drain() // a failed communicator is closed all the same
+	drained()
+	m.closed = true
+	return m.Close()
+}
+
+// leave closes the communicator without waiting for peers. It aborts only if work is under way:
+// that fails every rank, and programs that end without ncclCommDestroy expect the others to finish.
+func (m *comm) leave(why string) {
+	m.cancel()
+	if <-m.joined; m.joinErr != nil {
+		return
+	}
+	abort := time.AfterFunc(leaveGrace, func() { m.Abort(errors.New(why)) })
+	done := make(chan error, 1)
+	go func() { done <- m.close(func() { abort.Stop() }) }()
+	select {
+	case err := <-done:
+		if abort.Stop(); err != nil {
+			m.Group().Logger().Warn("could not release all of a communicator", "error", err)
+		}
+	case <-time.After(leaveLimit):
+		m.Group().Logger().Warn("other kernels keep an aborted communicator from being released; abort their communicators too")
+	}
+}
+
+// leaveAll keeps the handles, for destructors that run later.
+func leaveAll() {
+	var leaving sync.WaitGroup
+	for _, m := range comms.Range {
+		leaving.Go(func() { m.(*comm).leave("the process exited while a call was under way") })
+	}
+	leaving.Wait()
+}

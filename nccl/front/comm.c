@@ -1,0 +1,111 @@
+// Making, asking about and ending communicators, and their memory.
+#include <limits.h>
+#include <string.h>
+
+#include "front.h"
+
+// The start of every version of ncclConfig_t.
+struct config {
+  size_t size;
+  unsigned magic, version;
+  int blocking, cluster_size, min_blocks, max_blocks;
+};
+
+#define CONFIG_MAGIC 0xcafebeef
+#define UNSET INT_MIN
+
+static int read_config(const char *name, const ncclConfig_t *theirs, struct config *ours) {
+  *ours = (struct config){.magic = CONFIG_MAGIC, .blocking = UNSET, .max_blocks = UNSET};
+  if (!theirs) return GOCCL_SUCCESS;
+  size_t size;
+  memcpy(&size, theirs, sizeof size);
+  memcpy(ours, theirs, size < sizeof *ours ? size : sizeof *ours);
+  if (size < offsetof(struct config, blocking) || ours->magic != CONFIG_MAGIC) {
+    return fail(GOCCL_INVALID_ARGUMENT, "%s: the config was never initialised; start from NCCL_CONFIG_INITIALIZER", name);
+  }
+  if (ours->max_blocks != UNSET && ours->max_blocks < 1) {
+    return fail(GOCCL_INVALID_ARGUMENT, "%s: maxCTAs is %d; use a positive number", name, ours->max_blocks);
+  }
+  return GOCCL_SUCCESS;
+}
+
+// Joining begins at once, on the device that is current now. Only the wait for it is grouped.
+static int init(struct goccl_call *call, const ncclConfig_t *given) {
+  struct config config;
+  int result = read_config(call->name, given, &config);
+  if (result) return cancel_group(result);
+  call->max_blocks = config.max_blocks == UNSET ? 0 : config.max_blocks;
+  if ((result = run(call, 1))) return cancel_group(result);
+  close_at_exit();
+  if (config.blocking == 0 && !in_group()) return GOCCL_IN_PROGRESS;
+  call->kind = GOCCL_END_INIT, call->comm = (uintptr_t) * (ncclComm_t *)call->out;
+  return submit(call);
+}
+
+#define JOIN(comm, ranks, unique, me, gpu) \
+  CALL(GOCCL_BEGIN_INIT, 0, .out = comm, .size = ranks, .id = unique, .rank = me, .device = gpu)
+
+API(ncclResult_t, ncclGetUniqueId, ncclUniqueId *id) { return run(CALL(GOCCL_NEW_ID, 0, .out = id), 1); }
+
+API(ncclResult_t, ncclCommInitRank, ncclComm_t *comm, int size, ncclUniqueId id, int rank) {
+  return init(JOIN(comm, size, &id, rank, GOCCL_CURRENT_DEVICE), NULL);
+}
+
+API(ncclResult_t, ncclCommInitRankConfig, ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
+  return init(JOIN(comm, size, &id, rank, GOCCL_CURRENT_DEVICE), config);
+}
+
+// All ranks meet at the first ID.
+API(ncclResult_t, ncclCommInitRankScalable, ncclComm_t *comm, int size, int rank, int count, ncclUniqueId *ids,
+    ncclConfig_t *config) {
+  return init(JOIN(comm, size, count > 0 ? ids : NULL, rank, GOCCL_CURRENT_DEVICE), config);
+}
+
+API(ncclResult_t, ncclCommInitAll, ncclComm_t *comms, int size, const int *devices) {
+  if (!comms || size < 1) return fail(GOCCL_INVALID_ARGUMENT, "%s: pass room for the communicators, and a count from 1", __func__);
+  for (int rank = 0; devices && rank < size; rank++) {
+    if (devices[rank] < 0) return fail(GOCCL_INVALID_ARGUMENT, "%s: device %d is negative", __func__, devices[rank]);
+  }
+  ncclUniqueId id;
+  int result = run(CALL(GOCCL_NEW_LOCAL_ID, 0, .out = &id), 1);
+  if (result) return result;
+  group_start();
+  for (int rank = 0; rank < size && !result; rank++) {
+    result = init(JOIN(&comms[rank], size, &id, rank, devices ? devices[rank] : rank), NULL);
+  }
+  int ended = group_end(__func__);
+  return result ? result : ended;
+}
+
+API(ncclResult_t, ncclCommSplit, ncclComm_t comm, int color, int key, ncclComm_t *part, ncclConfig_t *given) {
+  struct config config;
+  int result = read_config(__func__, given, &config);
+  return result ? cancel_group(result) : submit(CALL(GOCCL_SPLIT, comm, .out = part, .color = color, .key = key));
+}
+
+// A forked child's copy of a communicator holds nothing, and a destructor there must not fail.
+static int end(const struct goccl_call *call) { return !call->comm || forked() ? GOCCL_SUCCESS : submit(call); }
+
+API(ncclResult_t, ncclCommFinalize, ncclComm_t comm) { return end(CALL(GOCCL_FINALIZE, comm)); }
+API(ncclResult_t, ncclCommDestroy, ncclComm_t comm) { return end(CALL(GOCCL_DESTROY, comm)); }
+API(ncclResult_t, ncclCommAbort, ncclComm_t comm) { return end(CALL(GOCCL_ABORT, comm)); }
+
+API(ncclResult_t, ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t *state) {
+  return run(CALL(GOCCL_ASYNC_ERROR, comm, .out = state), 1);
+}
+
+API(ncclResult_t, ncclCommCount, ncclComm_t comm, int *size) { return run(CALL(GOCCL_COUNT, comm, .out = size), 1); }
+API(ncclResult_t, ncclCommCuDevice, ncclComm_t comm, int *gpu) { return run(CALL(GOCCL_DEVICE, comm, .out = gpu), 1); }
+API(ncclResult_t, ncclCommUserRank, ncclComm_t comm, int *rank) { return run(CALL(GOCCL_RANK, comm, .out = rank), 1); }
+
+API(ncclResult_t, ncclCommRegister, ncclComm_t comm, void *buffer, size_t size, void **handle) {
+  return run(CALL(GOCCL_REGISTER, comm, .src = (uintptr_t)buffer, .count = size, .out = handle), 1);
+}
+
+API(ncclResult_t, ncclCommDeregister, ncclComm_t comm, void *handle) { return run(CALL(GOCCL_DEREGISTER, comm), 1); }
+
+API(ncclResult_t, ncclMemAlloc, void **buffer, size_t size) { return run(CALL(GOCCL_ALLOC, 0, .out = buffer, .count = size), 1); }
+
+API(ncclResult_t, ncclMemFree, void *buffer) {
+  return buffer ? run(CALL(GOCCL_FREE, 0, .src = (uintptr_t)buffer), 1) : GOCCL_SUCCESS;
+}

@@ -1,0 +1,47 @@
+// The C front: NCCL's functions, each of which describes its call to the Go part.
+#ifndef GOCCL_NCCL_FRONT_H
+#define GOCCL_NCCL_FRONT_H
+
+#include "../call.h"
+
+// A test includes the real nccl.h first, so that the compiler compares each function with it.
+#ifndef NCCL_H_
+typedef unsigned ncclResult_t, ncclDataType_t, ncclRedOp_t, ncclScalarResidence_t;
+typedef struct { char bytes[128]; } ncclUniqueId;
+typedef struct opaque *ncclComm_t, *ncclWindow_t, *cudaStream_t;
+typedef struct opaque ncclConfig_t, ncclSimInfo_t, ncclWaitSignalDesc_t;
+#endif
+
+#define EXPORTED __attribute__((visibility("default")))
+
+// Begins a function's definition, and gives it the second name that profilers call.
+#define API(type, name, ...)                                        \
+  EXPORTED type name(__VA_ARGS__);                                  \
+  EXPORTED type p##name(__VA_ARGS__) __attribute__((alias(#name))); \
+  type name(__VA_ARGS__)
+
+// Describes the call that the function around it stands for.
+#define CALL(what, on, ...) (&(struct goccl_call){.name = __func__, .kind = what, .comm = (uintptr_t)(on), __VA_ARGS__})
+
+// Sets the text that ncclGetLastError gives, and returns result.
+int fail(int result, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Hands calls to the Go part, loading it if need be.
+int run(const struct goccl_call *calls, size_t count);
+
+// Reports whether the Go part was loaded in a process that this one was forked from.
+int forked(void);
+
+// Makes the process close its communicators when it exits.
+void close_at_exit(void);
+
+// Runs a call now, or at the end of this thread's group.
+int submit(const struct goccl_call *call);
+void group_start(void);
+int group_end(const char *name);
+int in_group(void);
+
+// Keeps this thread's group, if there is one, from running. Returns result.
+int cancel_group(int result);
+
+#endif

@@ -1,0 +1,156 @@
+// Command nccl is the Go part of libnccl.so.2, which offers goccl through NCCL's C interface. It is
+// built by make nccl, as a shared library that the C front in front/ loads. See docs/nccl.md.
+package main
+
+// #include "call.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/pprof"
+	"unsafe"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/bootstrap"
+)
+
+func main() {}
+
+// call is one call of an NCCL function. Its C fields are valid until gocclRun returns.
+type call C.struct_goccl_call
+
+// errNoAnswer is for a call whose out is null.
+var errNoAnswer = invalidArgument("the pointer for the answer is null")
+
+// gocclRun runs one call, or a group of them, on the caller's thread. If there is something to
+// say, it sets text to a string from malloc.
+//
+//export gocclRun
+func gocclRun(first *C.struct_goccl_call, count C.size_t, text **C.char) C.int {
+	calls := unsafe.Slice((*call)(first), count)
+	var err error
+	switch c := &calls[0]; {
+	case c.kind == C.GOCCL_ASYNC_ERROR:
+		var state error
+		if state, err = c.asyncError(); state != nil {
+			*text = C.CString(state.Error())
+		}
+		err = c.explain(err)
+	case c.kind < C.GOCCL_END_INIT:
+		err = c.explain(c.answer())
+	default:
+		err = runGroup(calls)
+	}
+	if err != nil && !errors.Is(err, errCancelled) {
+		*text = C.CString(err.Error())
+	}
+	return resultOf(err)
+}
+
+func (c *call) function() string { return C.GoString(c.name) }
+
+func (c *call) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", c.function(), err)
+}
+
+// reply stores the call's answer, which has the size of the C type that the caller expects.
+func reply[T any](c *call, answer T) error {
+	if c.out == nil {
+		return errNoAnswer
+	}
+	*(*T)(c.out) = answer
+	return nil
+}
+
+// answer runs a call that is never grouped.
+func (c *call) answer() error {
+	switch c.kind {
+	case C.GOCCL_NEW_ID:
+		return c.newID(goccl.NewID)
+	case C.GOCCL_NEW_LOCAL_ID:
+		return c.newID(bootstrap.NewLoopbackID)
+	case C.GOCCL_BEGIN_INIT:
+		return c.beginInit()
+	case C.GOCCL_ALLOC:
+		return c.alloc()
+	case C.GOCCL_FREE:
+		return free(uintptr(c.src))
+	case C.GOCCL_PRINT_STACKS:
+		return pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)
+	case C.GOCCL_EXIT:
+		leaveAll()
+		return nil
+	}
+	m, err := lookUpOpen(uintptr(c.comm))
+	if err != nil {
+		return err
+	}
+	switch c.kind {
+	case C.GOCCL_COUNT:
+		return reply(c, C.int(m.Size()))
+	case C.GOCCL_RANK:
+		return reply(c, C.int(m.Rank()))
+	case C.GOCCL_DEVICE:
+		return reply(c, C.int(m.Device().Info().Ordinal))
+	case C.GOCCL_REGISTER: // every buffer works as it is, so there is only the range to check
+		if _, err := wrap[uint8](m, "buffer", uintptr(c.src), int(c.count)); err != nil {
+			return err
+		}
+		return reply(c, c.src)
+	}
+	return nil // GOCCL_DEREGISTER has nothing to undo
+}
+
+func (c *call) newID(newID func() (goccl.ID, error)) error {
+	if c.out == nil {
+		return errNoAnswer
+	}
+	readEnvironment()
+	id, err := newID()
+	if err != nil {
+		return err
+	}
+	return reply(c, id)
+}
+
+func (c *call) beginInit() error {
+	if err := reply(c, uintptr(0)); err != nil {
+		return err
+	}
+	if c.id == nil {
+		return invalidArgument("there is no ID; pass one from ncclGetUniqueId")
+	}
+	if c.rank < 0 || c.rank >= c.size {
+		return invalidArgument("there is no rank %d among %d; number ranks from 0", c.rank, c.size)
+	}
+	readEnvironment()
+	name, err := deviceName(int(c.device))
+	if err != nil {
+		return err
+	}
+	return reply(c, join(goccl.Config{
+		Rank: int(c.rank), Size: int(c.size), ID: *(*goccl.ID)(c.id), Device: name, MaxBlocks: int(c.max_blocks),
+	}))
+}
+
+// asyncError answers with a communicator's state, and returns its failure too. It never waits.
+func (c *call) asyncError() (state, err error) {
+	m, err := lookUp(uintptr(c.comm))
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-m.joined:
+	default:
+		return nil, reply(c, C.int(C.GOCCL_IN_PROGRESS))
+	}
+	if state = m.joinErr; state == nil {
+		state = m.Err()
+	}
+	return state, reply(c, resultOf(state))
+}

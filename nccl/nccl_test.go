@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"debug/elf"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/goccl/goccl/internal/fakecuda"
+	"github.com/goccl/goccl/internal/testenv"
+)
+
+// built holds the libraries and the test programs.
+var built string
+
+func TestMain(m *testing.M) {
+	var err error
+	if built, err = os.MkdirTemp("", "nccl"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(built)
+	m.Run()
+}
+
+var makeOutput = sync.OnceValues(func() ([]byte, error) {
+	// Opening the sources makes Go's test cache depend on them.
+	err := filepath.WalkDir(".", func(path string, _ fs.DirEntry, _ error) error { _, err := os.Stat(path); return err })
+	if _, errMakefile := os.Stat("../Makefile"); err != nil || errMakefile != nil {
+		return nil, errors.Join(err, errMakefile)
+	}
+	return exec.Command("make", "-C", "..", "nccl", "BUILD="+built).CombinedOutput()
+})
+
+func library(t *testing.T) string {
+	t.Helper()
+	if out, err := makeOutput(); errors.Is(err, exec.ErrNotFound) {
+		testenv.MissingTool(t, "make", err)
+	} else if err != nil {
+		t.Fatalf("make nccl: %v\n%s", err, out)
+	}
+	return filepath.Join(built, "libnccl.so.2")
+}
+
+// header finds one of NVIDIA's headers.
+func header(t *testing.T, name string) string {
+	t.Helper()
+	for _, home := range []string{os.Getenv("NCCL_HOME"), os.Getenv("CUDA_HOME"), "/usr/local/cuda", "/usr"} {
+		for _, dir := range []string{"include", "targets/*/include"} {
+			if found, _ := filepath.Glob(filepath.Join(home, dir, name)); home != "" && found != nil {
+				return found[0]
+			}
+		}
+	}
+	testenv.MissingTool(t, name+" under NCCL_HOME or CUDA_HOME", fs.ErrNotExist)
+	return ""
+}
+
+func cc(t *testing.T, args ...string) {
+	t.Helper()
+	flags := []string{"-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Werror", "-Wno-unused-function", "-pthread",
+		"-isystem", filepath.Dir(header(t, "nccl.h")), "-isystem", filepath.Dir(header(t, "cuda_runtime.h"))}
+	if out, err := exec.CommandContext(t.Context(), "cc", append(flags, args...)...).CombinedOutput(); err != nil {
+		t.Fatalf("cc: %v\n%s", err, out)
+	}
+}
+
+func program(t *testing.T, source string, flags ...string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "program")
+	cc(t, append(flags, "-o", path, filepath.Join("test", source), library(t), "-ldl")...)
+	return path
+}
+
+// run runs a program in dir, where it finds libnccl.so.2 by a relative path.
+func run(t *testing.T, dir string, env []string, program string, args ...string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.WaitDelay = dir, time.Second
+	cmd.Env = append(slices.Clone(env), "LD_LIBRARY_PATH=.", "GOCCL_SOCKET_IFNAME=lo", "GOCCL_TUNING_FILE=off", "GOCCL_LOG=warn")
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return string(out)
+}
+
+func onHost() []string { return append(os.Environ(), "GOCCL_DEVICE=host") }
+
+func TestOneThreadDrivesRanks(t *testing.T) {
+	run(t, built, onHost(), program(t, "groups.c"), "3", "150")
+}
+
+// The stand-in checks the devices, streams, events and addresses that each call uses, and for leaks.
+func TestOneThreadDrivesStandInGPUs(t *testing.T) {
+	header(t, "nvrtc.h")
+	env := append(fakecuda.New(t, fakecuda.Config{GPUs: 4}).Environ(), "GOCCL_DEVICE=cuda")
+	run(t, built, env, program(t, "groups.c", "-DON_GPU"), "3", "150")
+}
+
+func TestCases(t *testing.T) {
+	cases := program(t, "cases.c")
+	for _, name := range []string{"types", "bad_init", "bad_calls", "aborts", "forks"} {
+		t.Run(name, func(t *testing.T) { run(t, built, onHost(), cases, name) })
+	}
+	t.Run("processes", func(t *testing.T) {
+		out := run(t, built, onHost(), cases, "processes")
+		for _, rank := range []string{"0", "1"} {
+			if want := `msg="serving NCCL's interface" lib=goccl rank=` + rank + " size=2 blocks=3"; !strings.Contains(out, want) {
+				t.Errorf("the log lacks %s:\n%s", want, out)
+			}
+		}
+	})
+	t.Run("no_go_part", func(t *testing.T) {
+		alone := t.TempDir()
+		front, err := os.ReadFile(library(t))
+		if err := errors.Join(err, os.WriteFile(filepath.Join(alone, "libnccl.so.2"), front, 0o700)); err != nil {
+			t.Fatal(err)
+		}
+		run(t, alone, onHost(), cases, "no_go_part")
+	})
+}
+
+func TestPrototypesMatchTheRealHeader(t *testing.T) {
+	sources, _ := filepath.Glob("front/*.c")
+	cc(t, append([]string{"-fsyntax-only", "-Wno-deprecated-declarations", "-include", header(t, "nccl.h")}, sources...)...)
+}
+
+func TestExportedNames(t *testing.T) {
+	text, err := os.ReadFile(header(t, "nccl.h"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := []string{"ncclDevCommCreate", "ncclDevCommDestroy"} // which PyTorch imports too
+	for _, match := range regexp.MustCompile(`(?m)^(?:ncclResult_t|const char\*|void) +(p?nccl\w+)\(`).FindAllSubmatch(text, -1) {
+		want = append(want, string(match[1]))
+	}
+	if len(want) < 80 {
+		t.Fatalf("found only %q; the header must be from NCCL 2.28 or 2.29", want)
+	}
+	file, err := elf.Open(library(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	symbols, err := file.DynamicSymbols()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var exported []string
+	for _, s := range symbols {
+		if s.Section == elf.SHN_UNDEF {
+			continue
+		}
+		if exported = append(exported, s.Name); !strings.Contains(s.Name, "nccl") && s.Name != "gocclPrintStacks" {
+			t.Errorf("%s is exported, and would hide a name of the program's", s.Name)
+		}
+	}
+	for _, name := range want {
+		if !slices.Contains(exported, name) {
+			t.Errorf("%s is not exported", name)
+		}
+	}
+	if names, _ := file.DynString(elf.DT_SONAME); !slices.Equal(names, []string{"libnccl.so.2"}) {
+		t.Errorf("the SONAME is %q", names)
+	}
+}
