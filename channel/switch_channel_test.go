@@ -12,6 +12,7 @@ import (
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/channel"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/fakecuda"
 	"github.com/goccl/goccl/internal/ranktest"
 	"github.com/goccl/goccl/internal/reference"
 	"github.com/goccl/goccl/internal/testenv"
@@ -99,6 +100,22 @@ func TestEmulatedSwitchAssemblesForOlderGPUs(t *testing.T) {
 	if err != nil {
 		t.Error(err)
 	}
+}
+
+func TestLoadBuildsForTheGroupsSwitch(t *testing.T) {
+	source := jit.Source{Name: "which.cu", Text: "#ifdef GOCCL_EMULATE_SWITCH\n#error emulated\n#else\n#error real\n#endif\n"}
+	if _, err := jit.PTX(t.Context(), device.Target{Kind: device.CUDA, Arch: "sm_90"}, source); errors.Is(err, jit.ErrNoCompiler) {
+		testenv.MissingTool(t, "NVRTC", err)
+	}
+	onSwitch(t, 0, func(*fakecuda.Machine) {
+		for setting, want := range map[string]string{"": "directive: real", "emulate": "directive: emulated"} {
+			t.Setenv("GOCCL_NVLS", setting)
+			twoRanks.Run(t, oneProcess, jit.Source{}, func(r *ranktest.Rank) {
+				_, err := r.Load(r.Ctx, source)
+				r.Refused(err, want)
+			})
+		}
+	})
 }
 
 // openBound returns a new symmetric buffer and its channel.
