@@ -24,7 +24,7 @@ type Options struct {
 	// spread over the algorithms, since each type and op costs an algorithm one compilation.
 	Full        bool
 	Collectives []algorithms.Collective // nil: all
-	Algorithms  []string                // nil: all, and Auto
+	Algorithms  []string                // nil: all, and Auto; a name serves every collective that has it
 	Promises    []Promise               // nil: all
 	// MayRefuse allows an algorithm more refusals than the first promise does.
 	MayRefuse func(algorithm string, g *channel.Group, kind algorithms.Kind) bool
@@ -47,7 +47,7 @@ func Run(ctx context.Context, cfg goccl.Config, opts Options) (Report, error) {
 		return nil, err
 	}
 	defer side.Close()
-	r := &runner{ctx: ctx, cfg: cfg, opts: opts, side: side}
+	r := &runner{ctx: ctx, cfg: cfg, opts: opts, company: company(subjects), side: side}
 	report, err := r.run(subjects)
 	if err != nil {
 		side.Abort(err)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
 )
 
 const mismatchLimit = 2 * time.Second
@@ -24,7 +25,8 @@ func mismatchCase(name string, turn int, differ func(*trial, *disagreement) bool
 		common := t.call(usual, 1000, ordinaryApart)
 		odd := *common
 		d := &disagreement{common: common, odd: &odd}
-		if !differ(t, d) || !odd.accepts(t.Group(), odd.kind) {
+		// A barrier takes no data to disagree on.
+		if !differ(t, d) || !odd.accepts(t.Group(), odd.kind) || odd.id == algorithms.Barrier && odd.subject == common.subject {
 			return skip("no other " + name + " can be called")
 		}
 		return t.disagree(d)

@@ -29,12 +29,13 @@ const (
 
 // runner takes one rank through the cases.
 type runner struct {
-	ctx   context.Context
-	cfg   goccl.Config
-	opts  Options
-	side  *bootstrap.Session // outlives the communicators, and is used only between cases
-	comm  *goccl.Comm        // kept from case to case while it is sound
-	cases uint64             // begun so far
+	ctx     context.Context
+	cfg     goccl.Config
+	opts    Options
+	company []subject
+	side    *bootstrap.Session // outlives the communicators, and is used only between cases
+	comm    *goccl.Comm        // kept from case to case while it is sound
+	cases   uint64             // begun so far
 }
 
 // skip is the error of a case that cannot be tried here. Every rank must return it, or nil.
@@ -79,19 +80,30 @@ func (r *runner) run(subjects []subject) (report Report, err error) {
 // compile fills the cache on all cores, since a communicator builds one kernel at a time.
 func (r *runner) compile(subjects []subject) {
 	g := r.comm.Group()
-	manyKinds := slices.ContainsFunc([]Promise{AnyShape, AnyData, SameBits, DoneMeansDone}, func(p Promise) bool { return chosen(r.opts.Promises, p) })
 	var builds errgroup.Group
 	builds.SetLimit(runtime.GOMAXPROCS(0))
-	for _, s := range subjects {
-		sourcer, ok := s.algorithm.(algorithms.Sourcer)
-		for _, kind := range s.kinds(r.opts.Full) {
-			if ok && s.accepts(g, kind) && (kind == usual || manyKinds) {
+	build := func(s subject, kinds ...algorithms.Kind) {
+		for _, kind := range kinds {
+			if sourcer, ok := s.algorithm.(algorithms.Sourcer); ok && s.accepts(g, kind) {
 				builds.Go(func() error {
 					target := g.Device().Info().Target
 					_, err := jit.Build(r.ctx, target, sourcer.Source(kind, target, g.NodeRanks()))
 					return err
 				})
 			}
+		}
+	}
+	wanted := func(promises ...Promise) bool {
+		return slices.ContainsFunc(promises, func(p Promise) bool { return chosen(r.opts.Promises, p) })
+	}
+	for _, s := range subjects {
+		if wanted(AnyShape, AnyData, SameBits, DoneMeansDone) {
+			build(s, s.kinds(r.opts.Full)...)
+		}
+	}
+	for _, s := range r.company {
+		if wanted(DoneMeansDone, BoundedMemory) {
+			build(s, usual)
 		}
 	}
 	_ = builds.Wait() // the case that needs the kernel reports its error
@@ -158,7 +170,7 @@ func (r *runner) attempt(s subject, c *testCase, timeout time.Duration) error {
 	defer cancel()
 	comm := r.comm
 	defer context.AfterFunc(ctx, func() { comm.Abort(context.Cause(ctx)) })()
-	err := c.run(&trial{Comm: comm, ctx: ctx, subject: s, opts: &r.opts,
+	err := c.run(&trial{Comm: comm, ctx: ctx, subject: s, company: r.company, opts: &r.opts,
 		deterministic: r.cfg.Deterministic, timeout: timeout, seed: r.cases << 32})
 	if _, skipped := errors.AsType[skip](err); err != nil && !skipped {
 		comm.Abort(errEcho)

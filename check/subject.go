@@ -53,6 +53,15 @@ func (o *Options) subjects() ([]subject, error) {
 	return slices.DeleteFunc(all, func(s subject) bool { return !chosen(o.Algorithms, s.name) }), nil
 }
 
+// company returns the algorithms whose calls are mixed with those of subjects: all that there are
+// for their collectives, and for AllReduce.
+func company(subjects []subject) []subject {
+	return slices.DeleteFunc(everySubject(), func(s subject) bool {
+		tested := slices.ContainsFunc(subjects, func(other subject) bool { return other.id == s.id })
+		return s.algorithm == nil || !tested && s.id != algorithms.AllReduce
+	})
+}
+
 func chosen[T comparable](choice []T, value T) bool {
 	return len(choice) == 0 || slices.Contains(choice, value)
 }
@@ -86,9 +95,16 @@ func Kinds(a algorithms.Algorithm, full bool) []algorithms.Kind {
 
 // kinds returns what s is tried with at a level.
 func (s subject) kinds(full bool) []algorithms.Kind {
-	kinds := []algorithms.Kind{usual, half, otherOp}
-	if s.algorithm != nil {
-		kinds = append(kinds, spread[s.turn%len(spread)]...)
+	if s.id == algorithms.Barrier {
+		return []algorithms.Kind{usual}
+	}
+	kinds, row := []algorithms.Kind{usual, half}, spread[s.turn%len(spread)]
+	switch {
+	case s.algorithm == nil:
+	case s.id == algorithms.AllReduce:
+		kinds = append(append(kinds, row...), otherOp)
+	default:
+		kinds = append(kinds, row[(s.turn+int(s.id))%len(row)])
 	}
 	if full {
 		for t := range algorithms.Type(len(elements)) {
@@ -147,6 +163,9 @@ func (s subject) usesSwitch(g *channel.Group, deterministic bool) bool {
 
 // inRankOrder reports whether s promises to combine in rank order.
 func (s subject) inRankOrder(g *channel.Group, deterministic bool) bool {
+	if s.id != algorithms.AllReduce && (s.name == Auto || s.name == "mesh") {
+		return true
+	}
 	if s.name == Auto {
 		return len(g.Topology().Nodes) == 1 && !s.usesSwitch(g, deterministic)
 	}

@@ -17,6 +17,7 @@ type trial struct {
 	*goccl.Comm
 	ctx           context.Context
 	subject       subject
+	company       []subject
 	opts          *Options
 	deterministic bool
 	timeout       time.Duration // the communicator's, if the case asked for one
@@ -64,10 +65,10 @@ func (t *trial) kinds(full bool) []algorithms.Kind {
 	return slices.DeleteFunc(t.subject.kinds(full), func(k algorithms.Kind) bool { return !t.subject.accepts(t.Group(), k) })
 }
 
-// others returns the other registered algorithms that run on this job.
+// others returns the other algorithms of its company that run on this job.
 func (t *trial) others() []subject {
-	return slices.DeleteFunc(everySubject(), func(s subject) bool {
-		return s.algorithm == nil || s.id == t.subject.id && s.name == t.subject.name || !s.accepts(t.Group(), usual)
+	return slices.DeleteFunc(slices.Clone(t.company), func(s subject) bool {
+		return s.id == t.subject.id && s.name == t.subject.name || !s.accepts(t.Group(), usual)
 	})
 }
 

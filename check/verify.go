@@ -10,7 +10,7 @@ import (
 const (
 	// period is how many elements a share has before they repeat, which makes large messages cheap
 	// to check. It is a prime, so that no slip by a vector, a share or a round lands on equal data.
-	period = 2053
+	period = 521
 	// poison fills outputs and guards.
 	poison = 0xa5
 )

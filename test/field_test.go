@@ -155,9 +155,5 @@ var manyRanks = newCommRole("many ranks", func(_ context.Context, c *goccl.Comm,
 })
 
 func TestSixtyFourRanks(t *testing.T) {
-	j := job{Ranks: 64, Device: host, Timeout: 2 * time.Minute}
-	t.Run("goroutines", func(t *testing.T) { manyRanks.asGoroutines(t, j, none{}) })
-	if level(t) > 0 {
-		t.Run("processes", func(t *testing.T) { manyRanks.asProcesses(t, j, none{}) })
-	}
+	manyRanks.asProcesses(t, job{Ranks: 64, Device: host, Timeout: 2 * time.Minute}, none{})
 }

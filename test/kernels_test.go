@@ -53,7 +53,11 @@ func TestBarrierReleasesAndAcquiresAtSystemScope(t *testing.T) {
 
 func TestEveryAlgorithmOrdersAtSystemScope(t *testing.T) {
 	needNVRTC(t)
-	for _, result := range checktest.Run(t, job{Ranks: 1, Device: host}.config(), check.Options{Promises: []check.Promise{check.RightOnNVLink}}) {
+	opts := check.Options{Promises: []check.Promise{check.RightOnNVLink}}
+	if level(t) == 0 { // the other collectives are built from the sources of the second
+		opts.Collectives = []algorithms.Collective{algorithms.AllReduce, algorithms.AllGather}
+	}
+	for _, result := range checktest.Run(t, job{Ranks: 1, Device: host}.config(), opts) {
 		if result.Algorithm != check.Auto && result.Outcome != check.Passed {
 			t.Error(result)
 		}
@@ -83,7 +87,10 @@ func TestKernelsBuildForGPUs(t *testing.T) {
 	}
 	for collective := range algorithms.Barrier + 1 {
 		for _, a := range algorithms.All(collective) {
-			for _, b := range builds {
+			for i, b := range builds {
+				if level(t) == 0 && collective != algorithms.AllReduce && i != int(collective)%3 {
+					continue // these share their sources, which so meet every architecture
+				}
 				t.Run(fmt.Sprintf("%v/%s/%s/%v %v on %d", collective, a.Name(), b.arch, b.kind.Type, b.kind.Op, b.ranks), func(t *testing.T) {
 					t.Parallel()
 					if !collective.Reduces() {

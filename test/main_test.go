@@ -33,6 +33,7 @@ var deviceTests = []struct {
 }{
 	{"Suite", testSuite, "host host:check cuda"},
 	{"Nodes", testNodes, "host host:check cuda"},
+	{"Collectives", testCollectives, "host host:check cuda"},
 	{"Replays", testReplays, "host cuda"},
 	{"DeepQueue", testDeepQueue, "host cuda"},
 	{"LateLoad", testLateLoad, "host cuda"},

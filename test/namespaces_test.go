@@ -12,29 +12,6 @@ import (
 	"github.com/goccl/goccl/internal/testenv"
 )
 
-// shapes are jobs by nodes × ranks a node. Their nodes talk over TCP on loopback.
-var shapes = []struct {
-	name           string
-	ranks, perNode int
-}{{"2x1", 2, 1}, {"2x4", 8, 4}, {"unequal", 5, 3}, {"3x2", 6, 2}, {"1x4", 4, 4}, {"4x2", 8, 2}}
-
-func testNodes(t *testing.T, dev string) {
-	n := map[string]int{host: 6, checking: 9, gpu: 3}[dev]
-	jobs := make([]job, len(shapes))
-	for i, shape := range shapes {
-		jobs[i] = suiteJob(t, dev, shape.ranks)
-		jobs[i].RanksPerNode = shape.perNode
-	}
-	compileForGPU(t, jobs, suiteKinds(t))
-	for i, shape := range shapes {
-		play := suite.asGoroutines
-		if i%2 == 1 {
-			play = suite.asProcesses
-		}
-		t.Run(shape.name, func(t *testing.T) { play(t, jobs[i], share(t, i, n)) })
-	}
-}
-
 // inNamespace is set for processes whose network is one that the test has made.
 const inNamespace = "GOCCL_TEST_IN_NAMESPACE"
 
@@ -49,6 +26,9 @@ for i in 0 1; do
 	ip -n node$i address add 192.0.2.$((i + 1))/24 dev link$i
 	ip -n node$i link set dev link$i up
 	ip -n node$i link set dev lo up
+done
+for i in 0 1; do # a link takes a moment to come up
+	for try in $(seq 50); do ip -n node$i link show dev link$i | grep -q "state UP" && break || sleep 0.1; done
 done
 exec "$@"`
 

@@ -208,14 +208,11 @@ func testSoak(t *testing.T, dev string) {
 	}
 	count := number(t, "GOCCL_TEST_CALLS", short, long)
 	j.Limit = j.limit() * time.Duration(1+count/100_000)
-	compileForGPU(t, []job{j}, func(a algorithms.Algorithm) (kinds []algorithms.Kind) {
-		for _, each := range soakKinds {
-			if a.Collective() == algorithms.AllReduce {
-				kinds = append(kinds, each.Kind)
-			}
-		}
-		return kinds
-	})
+	var kinds []algorithms.Kind
+	for _, each := range soakKinds {
+		kinds = append(kinds, each.Kind)
+	}
+	compileForGPU(t, need{j, algorithms.AllReduce, func(algorithms.Algorithm) []algorithms.Kind { return kinds }})
 	t.Run("one node", func(t *testing.T) { soak.asProcesses(t, j, count) })
 	if dev != gpu {
 		j.Ranks, j.RanksPerNode = 4, 2

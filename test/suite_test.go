@@ -4,30 +4,27 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"runtime"
-	"strconv"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/check"
-	"github.com/goccl/goccl/jit"
+	"github.com/goccl/goccl/check/checktest"
 )
 
 type suiteArg struct {
-	Full     bool
-	Promises []check.Promise
+	Full       bool
+	Collective algorithms.Collective
+	Promises   []check.Promise
 }
 
 // suite has rank 0 print each failure as it comes, so that a later hang cannot hide it.
 var suite = newRole("suite", func(ctx context.Context, cfg goccl.Config, arg suiteArg) error {
-	opts := check.Options{Full: arg.Full, Promises: arg.Promises}
+	opts := check.Options{Full: arg.Full, Collectives: []algorithms.Collective{arg.Collective}, Promises: arg.Promises}
 	if cfg.Rank == 0 {
 		opts.Progress = func(r check.Result) {
-			if r.Outcome == check.Failed || r.Elapsed > 2*time.Second && !arg.Full {
+			if r.Outcome == check.Failed || r.Elapsed > time.Second && cfg.Device == gpu {
 				fmt.Fprintf(os.Stderr, "%d ranks on %s, after %v: %v\n", cfg.Size, cfg.Device, r.Elapsed.Round(time.Millisecond), r)
 			}
 		}
@@ -39,81 +36,109 @@ var suite = newRole("suite", func(ctx context.Context, cfg goccl.Config, arg sui
 	return err
 })
 
-// share returns the options for one of many jobs. At the default level it gets every nth promise,
-// so that n jobs in a row cover them all. The PTX has a test of its own.
-func share(t *testing.T, turn, n int) suiteArg {
-	arg := suiteArg{Full: level(t) == 2}
-	for p := check.AnyShape; p <= check.RightOnOneGPU; p++ {
-		if p != check.RightOnNVLink && (level(t) > 0 || int(p)%n == turn%n) {
-			arg.Promises = append(arg.Promises, p)
+// suiteRun is one job of the suite, and its part of the work.
+type suiteRun struct {
+	name string
+	job
+	processes bool
+	suiteArg
+}
+
+// newRun returns a run for one collective. At the default level it gets every nth promise, so that
+// n turns in a row cover them all. The PTX has a test of its own.
+func newRun(t *testing.T, name string, j job, collective algorithms.Collective, turn, n int) suiteRun {
+	r := suiteRun{name: name, job: j, processes: turn%2 == 1}
+	r.Full, r.Collective = level(t) == 2, collective
+	for i, p := range []check.Promise{check.AnyShape, check.NoEndlessWait, check.DoneMeansDone, check.AnyData, check.NoSilentMismatch,
+		check.GraphSafe, check.SameBits, check.RightOnOneGPU, check.BoundedMemory} {
+		if level(t) > 0 || i%n == turn%n {
+			r.Promises = append(r.Promises, p)
 		}
 	}
-	return arg
+	if j.Device == gpu {
+		r.Timeout = 10 * time.Second
+	}
+	r.Limit = time.Duration(level(t)*level(t)) * 15 * time.Minute
+	return r
 }
 
-func suiteJob(t *testing.T, dev string, ranks int) job {
-	j := job{Ranks: ranks, Device: dev}
-	if dev == gpu {
-		j.Timeout = 10 * time.Second
+func runSuites(t *testing.T, runs []suiteRun) {
+	var needs []need
+	for _, r := range runs {
+		needs = append(needs, need{r.job, r.Collective, func(a algorithms.Algorithm) []algorithms.Kind { return check.Kinds(a, r.Full) }})
 	}
-	if level(t) > 0 {
-		j.Limit = time.Duration(level(t)) * 30 * time.Minute
-	}
-	return j
-}
-
-func suiteKinds(t *testing.T) func(algorithms.Algorithm) []algorithms.Kind {
-	full := level(t) == 2
-	return func(a algorithms.Algorithm) []algorithms.Kind { return check.Kinds(a, full) }
-}
-
-// compileForGPU builds on all cores what jobs on a GPU will need, where each node size has kernels
-// of its own. A job of the same shape on the host says which algorithms and sizes those are.
-func compileForGPU(t *testing.T, jobs []job, kinds func(algorithms.Algorithm) []algorithms.Kind) {
-	if jobs[0].Device != gpu {
-		return
-	}
-	target, start := needGPU(t).Target, time.Now()
-	var builds errgroup.Group
-	builds.SetLimit(runtime.GOMAXPROCS(0))
-	for _, j := range jobs {
-		j.Device = host
-		err := goccl.Run(t.Context(), j.config(), func(c *goccl.Comm) error {
-			g := c.Group()
-			for collective := range algorithms.Barrier + 1 {
-				for _, a := range algorithms.All(collective) {
-					for _, kind := range kinds(a) {
-						if sourcer, ok := a.(algorithms.Sourcer); ok && g.Topology().Place == 0 && a.Check(g, kind) == nil {
-							source := sourcer.Source(kind, target, g.NodeRanks())
-							builds.Go(func() error { _, err := jit.Build(t.Context(), target, source); return err })
-						}
-					}
-				}
+	for i, r := range runs {
+		t.Run(r.name, func(t *testing.T) {
+			if i == 0 { // any other that -run picks out builds only its own
+				compileForGPU(t, needs...)
 			}
-			return nil
+			if r.processes {
+				suite.asProcesses(t, r.job, r.suiteArg)
+			} else {
+				suite.asGoroutines(t, r.job, r.suiteArg)
+			}
 		})
-		if err != nil {
-			t.Error(err)
-		}
 	}
-	if err := builds.Wait(); err != nil {
-		t.Fatal(err)
-	}
-	t.Logf("compiled in %v", time.Since(start).Round(time.Millisecond))
 }
 
+// On a GPU, the two runs of a size cover every promise between them.
 func testSuite(t *testing.T, dev string) {
-	// On a GPU, a size's two jobs cover every promise between them.
-	n := map[string]int{host: 3, checking: 5, gpu: 2}[dev]
-	var jobs []job
-	for _, ranks := range []int{2, 8, 3, 5, 1} {
-		jobs = append(jobs, suiteJob(t, dev, ranks))
+	n := map[string]int{host: 3, checking: 9, gpu: 2}[dev]
+	var runs []suiteRun
+	for i, ranks := range []int{3, 2, 5, 8, 1} {
+		for turn, mode := range []string{"goroutines", "processes"} {
+			runs = append(runs, newRun(t, fmt.Sprint(ranks, "/", mode), job{Ranks: ranks, Device: dev}, algorithms.AllReduce, 2*i+turn, n))
+			if dev == gpu && i%2 == 1 && turn == 1 { // so that both ways see every promise
+				a, b := &runs[2*i], &runs[2*i+1]
+				a.Promises, b.Promises = b.Promises, a.Promises
+			}
+		}
 	}
-	compileForGPU(t, jobs, suiteKinds(t))
-	for i, j := range jobs {
-		t.Run(strconv.Itoa(j.Ranks), func(t *testing.T) {
-			t.Run("goroutines", func(t *testing.T) { suite.asGoroutines(t, j, share(t, i, n)) })
-			t.Run("processes", func(t *testing.T) { suite.asProcesses(t, j, share(t, i+1, n)) })
-		})
+	runSuites(t, runs)
+}
+
+// shapes are named by nodes × ranks a node. The nodes talk over TCP on loopback.
+var shapes = []struct {
+	name           string
+	ranks, perNode int
+}{{"2x2", 4, 2}, {"3x2", 6, 2}, {"unequal", 3, 2}, {"1x4", 4, 4}, {"2x1", 2, 1}, {"2x4", 8, 4}, {"4x2", 8, 2}}
+
+func testNodes(t *testing.T, dev string) {
+	n := map[string]int{host: 4, checking: 9, gpu: 2}[dev]
+	var runs []suiteRun
+	for i, shape := range shapes {
+		if dev != gpu || level(t) > 0 || i < 2 { // each node size costs compilations
+			runs = append(runs, newRun(t, shape.name, job{Ranks: shape.ranks, RanksPerNode: shape.perNode, Device: dev}, algorithms.AllReduce, i, n))
+		}
+	}
+	runSuites(t, runs)
+}
+
+// Each of the other collectives keeps every promise on one node, and some of them across nodes.
+func testCollectives(t *testing.T, dev string) {
+	var runs []suiteRun
+	for id := algorithms.AllGather; id <= algorithms.Barrier; id++ {
+		sizes, n := []int{3}, map[string]int{host: 1, checking: 4, gpu: 1}[dev]
+		if dev == gpu && id <= algorithms.ReduceScatter {
+			sizes = []int{8}
+		}
+		if level(t) == 2 {
+			sizes = []int{1, 2, 3, 5, 8}
+		}
+		for _, ranks := range sizes {
+			runs = append(runs, newRun(t, fmt.Sprint(id, "/", ranks), job{Ranks: ranks, Device: dev}, id, int(id), n))
+		}
+		if level(t) > 0 || dev == host {
+			runs = append(runs, newRun(t, fmt.Sprint(id, "/unequal"), job{Ranks: 3, RanksPerNode: 2, Device: dev}, id, int(id)+1, 3))
+		}
+	}
+	runSuites(t, runs)
+}
+
+// The runs above each see one collective beside AllReduce. Here all share one communicator.
+func TestAllCollectivesTogether(t *testing.T) {
+	t.Setenv("GOCCL_NVLS", "emulate")
+	for _, j := range []job{{Ranks: 3, Device: host}, {Ranks: 4, RanksPerNode: 2, Device: host}} {
+		checktest.Run(t, j.config(), check.Options{Algorithms: []string{check.Auto}, Promises: []check.Promise{check.DoneMeansDone, check.BoundedMemory}})
 	}
 }
