@@ -80,12 +80,13 @@ func program(t *testing.T, source string, flags ...string) string {
 	return path
 }
 
-// run runs a program in dir, where it finds libnccl.so.2 by a relative path.
+// run runs a program in dir, where it finds libnccl.so.2 by a relative path. Its last argument is
+// the seconds after which it prints its stacks and gives up.
 func run(t *testing.T, dir string, env []string, program string, args ...string) string {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, program, args...)
+	cmd := exec.CommandContext(ctx, program, append(args, "150")...)
 	cmd.Dir, cmd.WaitDelay = dir, time.Second
 	cmd.Env = append(slices.Clone(env), "LD_LIBRARY_PATH=.", "GOCCL_SOCKET_IFNAME=lo", "GOCCL_TUNING_FILE=off", "GOCCL_LOG=warn")
 	out, err := cmd.CombinedOutput()
@@ -98,14 +99,14 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 func onHost() []string { return append(os.Environ(), "GOCCL_DEVICE=host") }
 
 func TestOneThreadDrivesRanks(t *testing.T) {
-	run(t, built, onHost(), program(t, "groups.c"), "3", "150")
+	run(t, built, onHost(), program(t, "groups.c"), "3")
 }
 
 // The stand-in checks the devices, streams, events and addresses that each call uses, and for leaks.
 func TestOneThreadDrivesStandInGPUs(t *testing.T) {
 	header(t, "nvrtc.h")
 	env := append(fakecuda.New(t, fakecuda.Config{GPUs: 4}).Environ(), "GOCCL_DEVICE=cuda")
-	run(t, built, env, program(t, "groups.c", "-DON_GPU"), "3", "150")
+	run(t, built, env, program(t, "groups.c", "-DON_GPU"), "3")
 }
 
 func TestCases(t *testing.T) {

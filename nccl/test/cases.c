@@ -1,7 +1,5 @@
-// Types, errors, processes and forks, on the host device. Usage: cases NAME
+// Types, errors, processes and forks, on the host device. Usage: cases NAME SECONDS
 #include <dirent.h>
-#include <pthread.h>
-#include <stdint.h>
 #include <sys/wait.h>
 
 #include "machine.h"
@@ -208,7 +206,7 @@ static void forks(void) {
   OK(ncclGetVersion(&version));
   OK(ncclGroupStart());
   OK(ncclGroupEnd());
-  EXPECT(threads() == 1, "there are %d threads before any real use", threads());
+  EXPECT(threads() == 2, "there are %d threads, with the timer's, before any real use", threads());
   OK(ncclCommInitAll(pair, 2, NULL));
   sum_in_pair();
   if (pipe(hold)) abort();
@@ -234,7 +232,7 @@ int main(int argc, char **argv) {
   setlinebuf(stdout);
   if (chdir("/")) abort();  // the library may have been found by a relative path
 #define CASE(name) \
-  if (argc == 2 && !strcmp(argv[1], #name)) return name(), failures > 0;
+  if (argc == 3 && !strcmp(argv[1], #name)) return limit_time(atoi(argv[2])), name(), failures > 0;
   CASE(types) CASE(bad_init) CASE(bad_calls) CASE(aborts) CASE(processes) CASE(forks) CASE(no_go_part)
-  return printf("usage: cases NAME\n"), 2;
+  return printf("usage: cases NAME SECONDS\n"), 2;
 }

@@ -1,7 +1,4 @@
 // Drives several ranks from one thread, in groups. Usage: groups RANKS [SECONDS]
-#include <pthread.h>
-#include <stdint.h>
-
 #include "machine.h"
 
 enum { MAX_RANKS = 8, MAX_COUNT = 300007, UNTOUCHED = -7 };
@@ -230,21 +227,13 @@ static void end(void) {
   }
 }
 
-static void *give_up(void *seconds) {
-  sleep((uintptr_t)seconds);
-  printf("FAIL: no end after %d s\n", (int)(uintptr_t)seconds);
-  ((void (*)(void))dlsym(RTLD_DEFAULT, "gocclPrintStacks"))();
-  _exit(1);
-}
-
 #define STEP(call) (printf("%s, count %zu\n", #call, count), call)
 
 int main(int argc, char **argv) {
   setlinebuf(stdout);
   size = argc > 1 ? atoi(argv[1]) : 0;
   if (size < 2 || size > MAX_RANKS) return printf("usage: groups RANKS [SECONDS], with 2 to %d ranks\n", MAX_RANKS), 2;
-  pthread_t timer;
-  if (argc > 2) pthread_create(&timer, NULL, give_up, (void *)(uintptr_t)atoi(argv[2]));
+  if (argc > 2) limit_time(atoi(argv[2]));
   STEP(begin());
   const size_t counts[] = {0, 1, MAX_COUNT, 1025};
   for (int k = 0; k < 4; k++) count = counts[k], STEP(collectives());

@@ -1,6 +1,8 @@
 // Memory, streams and graphs for the test programs: the host's, or with -DON_GPU the driver's.
 #include <dlfcn.h>
 #include <nccl.h>
+#include <pthread.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +27,18 @@ static int failures;
     EXPECT(result_ == want && strstr(said_, text), "%s: got %d, \"%s\"; want %s and \"%s\"", #call, result_, \
            said_, #want, text);                                                                         \
   } while (0)
+
+static void *give_up(void *seconds) {
+  sleep((uintptr_t)seconds);
+  printf("FAIL: no end after %d s\n", (int)(uintptr_t)seconds);
+  ((void (*)(void))dlsym(RTLD_DEFAULT, "gocclPrintStacks"))();
+  _exit(1);
+}
+
+static void limit_time(int seconds) {
+  pthread_t timer;
+  pthread_create(&timer, NULL, give_up, (void *)(uintptr_t)seconds);
+}
 
 #ifdef ON_GPU
 #include <cuda.h>

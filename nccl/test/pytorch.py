@@ -33,6 +33,7 @@ options = parser.parse_args()
 ON_GPU = options.backend == "nccl"
 DEVICE = torch.device("cuda", RANK % torch.cuda.device_count()) if ON_GPU else torch.device("cpu")
 failures: list[str] = []
+kept: list[object] = []
 
 
 def say(text: str) -> None:
@@ -209,7 +210,8 @@ def data_parallel() -> None:
 
 def forked_loader() -> None:
     rows = torch.arange(32.0).view(8, 4)
-    loader = DataLoader(TensorDataset(rows + RANK), batch_size=2, num_workers=2, multiprocessing_context="fork", pin_memory=ON_GPU)
+    loader = DataLoader(TensorDataset(rows + RANK), batch_size=2, num_workers=2, multiprocessing_context="fork", persistent_workers=True)
+    kept.append(loader)  # its workers hold copies of our sockets until after the shutdown
     for epoch in range(2):
         sums = []
         for (batch,) in loader:
