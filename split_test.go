@@ -34,8 +34,8 @@ func TestSplitKeepsNodesAndOutlivesItsParent(t *testing.T) {
 			return
 		}
 		g := part.Group()
-		if got := g.Topology().Nodes; !reflect.DeepEqual(got, nodes[color]) || g.Topology().MachinePlace != me {
-			t.Errorf("rank %d has nodes %v and place %d on its machine; want %v", me, got, g.Topology().MachinePlace, nodes[color])
+		if got := g.Topology().Nodes; !reflect.DeepEqual(got, nodes[color]) || g.Topology().MachinePlace != part.Rank() {
+			t.Errorf("rank %d has nodes %v and place %d on its machine; want %v and %d", me, got, g.Topology().MachinePlace, nodes[color], part.Rank())
 		}
 		if part.Device().Info().UUID != device.UUID || g.MaxBlocks() != blocks || !g.Session().LocalIP().IsLoopback() {
 			t.Errorf("rank %d has GPU %q, %d blocks and address %v; want %q, %d and loopback",

@@ -22,7 +22,7 @@ type Part struct {
 
 // Split is a set-up that divides the ranks by colour, and orders each part by key and then by
 // rank. It calls open on each rank whose colour is not negative. A group that is opened with the
-// part in its Config keeps every rank on its node and its GPU.
+// part in its Config keeps every rank on its node; to keep its GPU, name that as Device.
 func (g *Group) Split(ctx context.Context, color, key int, open func(context.Context, *Part) error) error {
 	return g.SetUp(ctx, "split", func(ctx context.Context) error {
 		members, err := g.sameColor(ctx, color, key)
@@ -91,6 +91,6 @@ func (p *Part) locate(ctx context.Context, session *bootstrap.Session, ranksPerN
 		}
 		t.Nodes[nodes[old]] = append(t.Nodes[nodes[old]], rank)
 	}
-	t.Node, t.Place, t.MachinePlace = t.NodeOf(t.Rank), t.PlaceOf(t.Rank), p.parent.MachinePlace
+	t.Node, t.Place = t.NodeOf(t.Rank), t.PlaceOf(t.Rank)
 	return t, nil
 }
