@@ -107,7 +107,7 @@ func Open(ctx context.Context, s *bootstrap.Session, t *Topology, dev device.Dev
 		memories: map[uint64]*Memory{},
 		hooks:    o.hooks,
 		timeout:  cmp.Or(o.Timeout, 10*time.Minute),
-		log:      cmp.Or(o.Logger, slog.Default()).With("rank", s.Rank()),
+		log:      cmp.Or(o.Logger, slog.Default()),
 	}
 	e.hooks.hold = cmp.Or(o.hold, holdTime)
 	e.life, e.end = context.WithCancelCause(context.Background())
