@@ -67,7 +67,15 @@ func Exchange(c *Comm, transfers []Transfer, opts ...Option) error {
 	if err := x.launch(&o); err != nil {
 		return cmp.Or(c.group.Err(), c.errorf("queuing transfers: %w", err))
 	}
+	x.used.add(totalBytes(x.others) + totalBytes(x.sent) + totalBytes(x.received))
 	return nil
+}
+
+func totalBytes(transfers []sendrecv.Transfer) (bytes int) {
+	for _, t := range transfers {
+		bytes += t.Bytes()
+	}
+	return bytes
 }
 
 // PrepareTransfers builds the kernel and connects to peers, so that sends and receives with them
@@ -125,6 +133,7 @@ type exchange struct {
 	peers           []int
 	sent, received  []sendrecv.Transfer // with this rank itself
 	sortedByAddress []sendrecv.Transfer
+	used            tally
 }
 
 // sort checks a group, and divides it into transfers with other ranks and with this one.

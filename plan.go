@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/goccl/goccl/algorithms"
 )
@@ -27,6 +28,7 @@ type planKey struct {
 type plan struct {
 	algorithms.Plan
 	nameHash uint64
+	used     tally
 }
 
 func (k planKey) String() string {
@@ -57,19 +59,28 @@ func (c *Comm) prepareAll(collective algorithms.Collective, kind algorithms.Kind
 	if collective > algorithms.Barrier {
 		return c.errorf("there is no %v to prepare for; use one that package algorithms names", collective)
 	}
-	for _, name := range c.choice.candidates(planKey{collective, kind, o.algorithm}) {
-		key := planKey{collective, kind, name}
-		if c.plans[key] != nil {
-			continue
+	key := planKey{collective, kind, o.algorithm}
+	if slices.Contains(c.choice.candidates(key), switchAlgorithm) {
+		if err := c.trySwitch(key, c.group.SetUp); err != nil {
+			return err
 		}
-		if _, err := c.prepare(key, c.group.SetUp); err != nil {
+	}
+	for _, name := range c.choice.candidates(key) {
+		if _, err := c.prepare(planKey{collective, kind, name}, c.group.SetUp); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *Comm) prepare(key planKey, setUp func(context.Context, string, func(context.Context) error) error) (*plan, error) {
+// setUpFunc is the group's SetUp, or its SetUpFor with a call filled in.
+type setUpFunc func(ctx context.Context, what string, do func(context.Context) error) error
+
+// prepare returns a key's plan, making it if need be.
+func (c *Comm) prepare(key planKey, setUp setUpFunc) (*plan, error) {
+	if p := c.plans[key]; p != nil {
+		return p, nil
+	}
 	if key.kind.Op > Avg {
 		return nil, c.errorf("unknown op %d; use Sum, Prod, Min, Max or Avg", key.kind.Op)
 	}
@@ -97,30 +108,39 @@ func (c *Comm) prepare(key planKey, setUp func(context.Context, string, func(con
 	return p, nil
 }
 
-// queue launches a request, preparing for it first if need be. It needs the turn.
-func (c *Comm) queue(r *request, o *Option) error {
-	picked := c.choice.pick(r, o.algorithm)
-	if o.algorithm = picked.Algorithm; !o.tuned {
-		o.tuning = picked.Tuning
+// prepareFor returns the rule for a request, with its plan.
+func (c *Comm) prepareFor(r request, o Option) (*chosen, error) {
+	picked := c.choice.pick(&r, o.algorithm)
+	setUp := func(ctx context.Context, what string, do func(context.Context) error) error {
+		return c.group.SetUpFor(ctx, o.stream, sign(&r, hashName(picked.Algorithm), o.tuningOr(picked.Tuning)), what, do)
 	}
+	var err error
+	if picked.Algorithm == switchAlgorithm {
+		if err = c.trySwitch(planKey{r.collective, r.kind, o.algorithm}, setUp); err != nil {
+			return nil, err
+		}
+		picked = c.choice.pick(&r, o.algorithm)
+	}
+	picked.plan, err = c.prepare(planKey{r.collective, r.kind, picked.Algorithm}, setUp)
+	return picked, err
+}
+
+// queue launches a request, preparing for it first if need be. It needs the turn.
+func (c *Comm) queue(r *request, o *Option) (err error) {
 	if err := checkTuning(o.tuning); err != nil {
 		return c.errorf("%w", err)
 	}
 	if o.stream == nil {
 		o.stream = c.group.Stream()
 	}
-	key := planKey{r.collective, r.kind, o.algorithm}
-	p := c.plans[key]
-	if p == nil {
-		var err error
-		stream, signature := o.stream, sign(r, hashName(o.algorithm), o.tuning)
-		p, err = c.prepare(key, func(ctx context.Context, what string, do func(context.Context) error) error {
-			return c.group.SetUpFor(ctx, stream, signature, what, do)
-		})
-		if err != nil {
+	picked := c.choice.pick(r, o.algorithm)
+	if picked.plan == nil {
+		if picked, err = c.prepareFor(*r, *o); err != nil {
 			return err
 		}
 	}
+	p := picked.plan
+	o.algorithm, o.tuning = picked.Algorithm, o.tuningOr(picked.Tuning)
 	if err := c.group.Order(o.stream); err != nil {
 		return err
 	}
@@ -134,5 +154,6 @@ func (c *Comm) queue(r *request, o *Option) error {
 		}
 		return c.errorf("%s: %w", o.algorithm, err)
 	}
+	p.used.add(r.count * r.kind.Type.Size())
 	return nil
 }
