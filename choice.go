@@ -19,6 +19,18 @@ type rule struct {
 	Tuning    algorithms.Tuning
 }
 
+// chosen is a rule in use.
+type chosen struct {
+	rule
+	plan *plan // once prepared
+}
+
+// lists is rules in use.
+type lists struct {
+	key                 planKey
+	symmetric, ordinary []chosen
+}
+
 // rules holds a list for each kind of memory. The first rule that fits applies, and the last has
 // no limit.
 type rules struct{ symmetric, ordinary []rule }
@@ -27,16 +39,17 @@ type rules struct{ symmetric, ordinary []rule }
 type choice struct {
 	comm    *Comm
 	results []tuning.Result    // rank 0's, for this kind of job
-	known   map[planKey]*rules // by the algorithm asked for; "" is the automatic choice
+	known   map[planKey]*lists // by the algorithm asked for; "" is the automatic choice
+	latest  *lists             // spares most calls the map
 }
 
 func (ch *choice) open(ctx context.Context, c *Comm) error {
-	ch.comm, ch.known = c, map[planKey]*rules{}
+	ch.comm, ch.known = c, map[planKey]*lists{}
 	return c.group.SetUp(ctx, fmt.Sprintf("open with Deterministic %v", c.cfg.Deterministic), ch.shareResults)
 }
 
 // pick returns the rule for a request. algorithm may be empty.
-func (ch *choice) pick(r *request, algorithm string) *rule {
+func (ch *choice) pick(r *request, algorithm string) *chosen {
 	all := ch.rules(planKey{r.collective, r.kind, algorithm})
 	list := all.ordinary
 	if r.dst.Symmetric != nil && r.src.Symmetric != nil {
@@ -60,14 +73,28 @@ func (ch *choice) candidates(key planKey) (names []string) {
 	return names
 }
 
-func (ch *choice) rules(key planKey) *rules {
-	if found := ch.known[key]; found != nil {
-		return found
+func (ch *choice) rules(key planKey) *lists {
+	if ch.latest != nil && ch.latest.key == key {
+		return ch.latest
 	}
-	defaults := ch.comm.defaultRules(key.collective)
-	found := &rules{ch.list(key, defaults.symmetric, true), ch.list(key, defaults.ordinary, false)}
-	ch.known[key] = found
-	return found
+	if ch.known[key] == nil {
+		defaults, made := ch.comm.defaultRules(key.collective), &lists{key: key}
+		for _, r := range ch.list(key, defaults.symmetric, true) {
+			made.symmetric = append(made.symmetric, chosen{rule: r})
+		}
+		for _, r := range ch.list(key, defaults.ordinary, false) {
+			made.ordinary = append(made.ordinary, chosen{rule: r})
+		}
+		ch.known[key] = made
+	}
+	ch.latest = ch.known[key]
+	return ch.latest
+}
+
+// forget makes the choice anew, once what it may use has changed.
+func (ch *choice) forget() {
+	clear(ch.known)
+	ch.latest = nil
 }
 
 // list narrows the defaults to what key can use, and lays the tuned results over them.
@@ -90,7 +117,7 @@ func (ch *choice) list(key planKey, defaults []rule, symmetric bool) []rule {
 		return list
 	}
 	return overlay(list, slices.DeleteFunc(slices.Clone(ch.results), func(r tuning.Result) bool {
-		return r.Symmetric != symmetric || !allowed(r.Algorithm) || r.Tuning.Blocks > ch.comm.group.MaxBlocks()
+		return r.Symmetric != symmetric || !allowed(r.Algorithm) || checkTuning(r.Tuning) != nil || r.Tuning.Blocks > ch.comm.group.MaxBlocks()
 	}))
 }
 
@@ -105,7 +132,7 @@ func (ch *choice) automatic(key planKey, name string) bool {
 		return true
 	}
 	if len(c.group.Topology().Nodes) == 1 {
-		return name == "oneshot" || name == "packet" || name == "allpairs" || name == "nvls" && c.hasSwitch
+		return name == "oneshot" || name == "packet" || name == "allpairs" || name == switchAlgorithm && c.switchPossible()
 	}
 	if !c.cfg.Deterministic {
 		return true

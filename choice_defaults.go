@@ -60,7 +60,7 @@ func (c *Comm) defaultRules(collective algorithms.Collective) rules {
 			list = append(list, rule{MaxBytes: packet, Algorithm: "packet"})
 		}
 		if c.Size() > 2 { // between two ranks the switch moves more bytes, not fewer
-			list = append(list, rule{MaxBytes: noLimit, Algorithm: "nvls"})
+			list = append(list, rule{MaxBytes: noLimit, Algorithm: switchAlgorithm})
 		}
 		return append(list, rule{noLimit, "allpairs", large})
 	}

@@ -7,6 +7,23 @@ import (
 	"github.com/goccl/goccl/channel"
 )
 
+const switchAlgorithm = "nvls"
+
+// trySwitch opens the switch before the automatic choice first uses it for a key. If that fails,
+// all ranks go on without it.
+func (c *Comm) trySwitch(key planKey, setUp setUpFunc) error {
+	if key.algorithm != "" || c.plans[planKey{key.collective, key.kind, switchAlgorithm}] != nil {
+		return nil
+	}
+	return setUp(context.Background(), "try the switch", func(ctx context.Context) error {
+		usable, err := c.switchUsable(ctx)
+		if !usable {
+			c.choice.forget()
+		}
+		return err
+	})
+}
+
 // switchPossible reports whether the automatic choice may try nvls. It costs nothing and is the same
 // on every rank. It turns false when the switch fails to open.
 func (c *Comm) switchPossible() bool {

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl/internal/fakecuda"
+	"github.com/goccl/goccl/internal/testenv"
+	"github.com/goccl/goccl/jit"
 )
 
 func TestSwitchUsable(t *testing.T) {
@@ -91,4 +93,35 @@ func TestSmallBuffersDoNotOpenTheSwitch(t *testing.T) {
 			t.Errorf("got the error %v, after making %d multicast objects", err, n)
 		}
 	})
+}
+
+func TestLargeCallsUseTheSwitchIfItWorks(t *testing.T) {
+	for want, broken := range map[string]bool{"nvls": false, "allpairs": true} {
+		t.Run(want, func(t *testing.T) {
+			t.Setenv("GOCCL_NVLS", "")
+			fakecuda.Run(t, fakecuda.Config{Multicast: true}, func(m *fakecuda.Machine) {
+				if broken {
+					m.Fail("cuMulticastBindMem", 2, 1, fakecuda.SystemNotReady)
+				}
+				err := Run(t.Context(), Config{Size: 4, Logger: slog.New(slog.DiscardHandler)}, func(c *Comm) error {
+					b, err := Alloc[float32](c, mib)
+					if err == nil {
+						err = AllReduce(c, b, b, Sum)
+					}
+					for key := range c.plans {
+						if key.algorithm != want {
+							t.Errorf("rank %d used %s", c.Rank(), key.algorithm)
+						}
+					}
+					// The stand-in runs no kernels, so nothing else keeps a rank from unbinding early.
+					return errors.Join(err, c.group.Session().Barrier(t.Context()))
+				})
+				if errors.Is(err, jit.ErrNoCompiler) {
+					testenv.MissingTool(t, "NVRTC", err)
+				} else if err != nil {
+					t.Error(err)
+				}
+			})
+		})
+	}
 }

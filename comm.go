@@ -21,14 +21,13 @@ type Comm struct {
 	closing sync.Once
 
 	// turn is held to queue a call or to use a buffer's memory. Abort, Err and Sync do not take it.
-	turn      sync.Mutex
-	closed    bool
-	call      algorithms.Call // reused, so that a call allocates nothing
-	plans     map[planKey]*plan
-	choice    choice
-	exchange  exchange
-	hasSwitch bool
-	pinned    map[*runtime.Pinner]struct{}
+	turn     sync.Mutex
+	closed   bool
+	call     algorithms.Call // reused, so that a call allocates nothing
+	plans    map[planKey]*plan
+	choice   choice
+	exchange exchange
+	pinned   map[*runtime.Pinner]struct{}
 }
 
 // Init joins a job, and returns once all its ranks have. ctx governs only the joining.

@@ -50,3 +50,10 @@ func merge(opts []Option) (all Option) {
 	}
 	return all
 }
+
+func (o *Option) tuningOr(otherwise algorithms.Tuning) algorithms.Tuning {
+	if o.tuned {
+		return o.tuning
+	}
+	return otherwise
+}
