@@ -16,7 +16,7 @@ const (
 	// it has been idle, which bounds the delay to a like share of the kernel's own.
 	spinFor    = time.Millisecond
 	napShare   = 16
-	longestNap = time.Millisecond
+	longestNap = 4 * time.Millisecond // in a virtual machine, waking costs 30 µs of CPU
 
 	// A poll takes a few nanoseconds, and offering the core to others up to a microsecond.
 	pollsAlone   = 1 << 13
@@ -98,7 +98,7 @@ func (i *idler) nap(length time.Duration) {
 	// Ps that always find work seldom ask the poller, but they do run timers.
 	var deadline time.Time
 	if length < longestNap {
-		deadline = time.Now().Add(longestNap)
+		deadline = time.Now().Add(max(length, time.Millisecond))
 	}
 	_ = i.timer.SetReadDeadline(deadline)
 	i.asleep.Store(true) // before woken is read, as wake sets woken before it reads this

@@ -112,7 +112,7 @@ func (p *Proxy) serve() error {
 // Started reports whether a port has ever been opened.
 func (p *Proxy) Started() bool { return p.started.Load() }
 
-// Wake says that triggers are about to come. A proxy that has been idle sleeps for up to 1 ms at a
+// Wake says that triggers are about to come. A proxy that has been idle sleeps for up to 4 ms at a
 // time, and this spares the first trigger that delay.
 func (p *Proxy) Wake() {
 	if p.started.Load() {

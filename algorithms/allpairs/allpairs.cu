@@ -19,7 +19,10 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
       const Window in{src.first + mine.start * vectorBytes, src.stride}, out{dst.first + mine.start * vectorBytes, dst.stride};
       transfer<shareDepth>(
           u32(mine.size), thisBlock(),
-          [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return loadVector(in.at(p), i); }).result(ranks); },
+          [&](u32 i) {
+            const auto term = [&](int p) { return fetchAhead<true>(out.at(p), i, readOnly ? 0 : mine.size), loadVector(in.at(p), i); };
+            return reduce<T, Op>(ranks, term).result(ranks);
+          },
           [&](u32 i, const Vector& v) {
             storeVector(out.at(me), i, v);
             if (readOnly) return;
