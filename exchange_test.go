@@ -212,6 +212,30 @@ func TestATransferDoesNotWaitForEver(t *testing.T) {
 	}
 }
 
+func TestAStalledTransferIsNotBlamedOnTheLatestCollective(t *testing.T) {
+	err := goccl.Run(t.Context(), job(2, 0), func(c *goccl.Comm) error {
+		b := alloc[int32](t, c, 10)
+		succeeds(t, errors.Join(goccl.Barrier(c), goccl.PrepareTransfers(c, 0, 1)))
+		if c.Rank() == 1 {
+			return nil
+		}
+		return goccl.Recv(c, b, 1)
+	})
+	says(t, err, "a kernel waits for rank 1")
+}
+
+func TestGroupsThatOverlapFail(t *testing.T) {
+	comms, buffers := pair(t, func(c *goccl.Comm) error { return goccl.PrepareTransfers(c, 0, 1) })
+	c := comms[0]
+	other, err := c.Device().NewStream()
+	succeeds(t, err)
+	graph, err := other.Capture(func() error { return goccl.Recv(c, buffers[0], 1, goccl.WithStream(other)) })
+	succeeds(t, err)
+	defer graph.Close()
+	succeeds(t, errors.Join(goccl.Recv(c, buffers[0], 1), other.Replay(graph)))
+	says(t, c.Sync(t.Context()), "started while another")
+}
+
 func TestExchangeRefusesBadInput(t *testing.T) {
 	onRanks(t, 2, func(c *goccl.Comm) {
 		b, me, peer := alloc[int32](t, c, 20), c.Rank(), 1-c.Rank()
