@@ -61,7 +61,9 @@ func (l *Library) Compile(p Program) (*Output, error) {
 		// NVRTC's own cache would repeat ours, and starts the driver behind our back.
 		options = append(slices.Clip(options), "--no-cache")
 	}
+	done := keepSignals()
 	result = C.call_nvrtcCompileProgram(l.api, program, C.int(len(options)), c.array(options))
+	done()
 	if result == C.GOCCL_NVRTC_ERROR_COMPILATION {
 		return nil, &SourceError{l.log(program)}
 	}
