@@ -113,6 +113,10 @@ static void *stream_main(void *arg) {
     }
     const hostrt_entry *entry = (const hostrt_entry *)(s->queue.ring + at % HOSTRT_RING);
     if (entry->op == HOSTRT_STOP) return NULL;
+    // The next entry is in another core's cache: fetch it while this one runs.
+    for (uint64_t next = at + entry->length, end = next + 4 * HOSTRT_LINE; next < end && next < queued; next += HOSTRT_LINE) {
+      __builtin_prefetch(s->queue.ring + next % HOSTRT_RING);
+    }
     execute(s, entry);
     at += entry->length;
     hostrt_advance(&s->queue.done->counter, at);
