@@ -105,8 +105,12 @@ func TestOneThreadDrivesRanks(t *testing.T) {
 // The stand-in checks the devices, streams, events and addresses that each call uses, and for leaks.
 func TestOneThreadDrivesStandInGPUs(t *testing.T) {
 	header(t, "nvrtc.h")
-	env := append(fakecuda.New(t, fakecuda.Config{GPUs: 4}).Environ(), "GOCCL_DEVICE=cuda")
-	run(t, built, env, program(t, "groups.c", "-DON_GPU"), "3")
+	groups := program(t, "groups.c", "-DON_GPU")
+	for name, gpus := range map[string]int{"a GPU each": 4, "one GPU": 1} {
+		t.Run(name, func(t *testing.T) {
+			run(t, built, append(fakecuda.New(t, fakecuda.Config{GPUs: gpus}).Environ(), "GOCCL_DEVICE=cuda"), groups, "4")
+		})
+	}
 }
 
 func TestCases(t *testing.T) {
