@@ -96,6 +96,7 @@ func (l *link) readLoop(handle func(kind, []byte) error) error {
 func (l *link) close() {
 	l.closeOnce.Do(func() {
 		close(l.closing)
+		_ = l.conn.CloseWrite() // Close alone tells the other end nothing while a forked child has the socket
 		l.conn.Close()
 		<-l.stopped
 		l.live.stop()
