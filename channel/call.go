@@ -16,6 +16,9 @@ func (g *Group) PackCall(args *jit.Args, signature *Signature) error {
 		return err
 	}
 	g.queued.Add(1)
+	if g.tracer != nil {
+		g.tracer.Call((*[8]uint64)(signature))
+	}
 	g.control.PackArg(args)
 	args.Ptr(g.watch.Ptr())
 	args.Uint32(uint32(g.topology.Place))

@@ -19,6 +19,7 @@ import (
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/cudrv"
+	"github.com/goccl/goccl/internal/trace"
 	"github.com/goccl/goccl/internal/watch"
 	"github.com/goccl/goccl/jit"
 	"github.com/goccl/goccl/transport"
@@ -32,6 +33,7 @@ const (
 	tagSegment
 	tagPairing
 	tagShare
+	tagTrace
 )
 
 // Config holds a group's settings. See goccl.Config for those that it shares with a communicator.
@@ -60,6 +62,7 @@ type Group struct {
 	control     *chunk
 	watch       *watch.Watch
 	monitor     *monitor
+	tracer      *trace.Tracer // nil unless GOCCL_TRACE is set
 	maxBlocks   int
 	sharers     int
 	vectorBytes int
@@ -112,6 +115,10 @@ func (g *Group) open(ctx context.Context) (err error) {
 	}
 	nvls := os.Getenv(switchSetting)
 	what := fmt.Sprintf("open with MaxBlocks %d and %s=%q", g.cfg.MaxBlocks, switchSetting, nvls)
+	tracePath := os.Getenv(traceSetting)
+	if tracePath != "" {
+		what += ", with " + traceSetting + " set"
+	}
 	err = g.SetUp(ctx, what, func(ctx context.Context) (err error) {
 		if err = g.shareDevice(); err != nil {
 			return err
@@ -122,13 +129,19 @@ func (g *Group) open(ctx context.Context) (err error) {
 		if g.stream, err = g.dev.NewStream(); err != nil {
 			return err
 		}
-		return g.openControl(ctx)
+		if err = g.openControl(ctx); err != nil || tracePath == "" {
+			return err
+		}
+		return g.openTrace(ctx, tracePath)
 	})
 	if err != nil {
 		return err
 	}
 	g.streams.last, g.streams.known = g.stream, []device.Stream{g.stream}
 	g.openLinks()
+	if g.tracer != nil {
+		g.Proxy().Trace(g.tracer.Request)
+	}
 	g.startMonitor()
 	return nil
 }
@@ -166,13 +179,19 @@ func (g *Group) Logger() *slog.Logger { return g.cfg.Logger }
 // must not happen while a kernel waits for a rank that is busy loading.
 func (g *Group) Load(ctx context.Context, src jit.Source) (module device.Module, err error) {
 	err = g.SetUp(ctx, "load "+src.Name, func(ctx context.Context) error {
-		image, err := jit.Build(ctx, g.dev.Info().Target, g.forSwitch(src))
+		image, err := g.Build(ctx, src)
 		if err == nil {
 			module, err = g.dev.Load(ctx, image)
 		}
 		return err
 	})
 	return module, err
+}
+
+// Build is the half of [Group.Load] that one rank may do alone. The image suits this group's
+// device, switch and tracing, and is for no other group.
+func (g *Group) Build(ctx context.Context, src jit.Source) (*device.Image, error) {
+	return jit.Build(ctx, g.dev.Info().Target, g.forTrace(g.forSwitch(src)))
 }
 
 // own makes Close close c, after queued work has ended and before what was owned earlier.

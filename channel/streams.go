@@ -86,6 +86,9 @@ func (g *Group) Sync(ctx context.Context) error {
 	if g.closed.Load() {
 		return g.usable()
 	}
+	if g.tracer != nil {
+		defer g.traceFailure()
+	}
 	if p := g.Proxy(); p != nil { // nil while opening
 		p.Wake()
 	}

@@ -139,10 +139,13 @@ exchange(const __grid_constant__ Mesh mesh, Watch* watch, State* state, const En
     refused = loadRelaxed(&watch->failed) || loadRelaxed(&state->finished) >> detail::arrivalBits != launch;
     if (refused) watch->fail(Failure::overlap);  // unless there was a failure before
     addRelaxed(labelToken, 1);                   // so that Go does not blame a stall on the latest collective
+#ifdef GOCCL_TRACING
+    if (blockIdx.x == 0) watch->trace->record(detail::Trace::exchange, nanoseconds(), launch);
+#endif
   }
   if (!__syncthreads_or(refused)) serve(mesh, watch, state, table ? table : few.entry, queues, jobs);
   if (threadIdx.x == 0) {
     addRelaxed(labelToken, ~u64(0));
-    addRelaxed(&state->finished, detail::arrivalShare());
+    detail::depart(&state->finished, watch);
   }
 }

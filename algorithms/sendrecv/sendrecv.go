@@ -74,7 +74,7 @@ type Exchanger struct {
 // New builds and loads the kernels. On a GPU that waits until no kernel is running in the process,
 // unless they have been loaded there before.
 func New(ctx context.Context, g *channel.Group) (*Exchanger, error) {
-	image, err := jit.Build(ctx, g.Device().Info().Target, Source())
+	image, err := g.Build(ctx, Source())
 	if err != nil {
 		return nil, err
 	}

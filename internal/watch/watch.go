@@ -16,7 +16,10 @@ import (
 // Bytes is the size of goccl::Watch.
 const Bytes = (labelInWatch + labelWords) * 8
 
-const labelInWatch = 4
+const (
+	traceInWatch = 3
+	labelInWatch = 4
+)
 
 // The words of goccl::Status.
 const (
@@ -28,6 +31,9 @@ const (
 
 // A kernel names a peer by its place on the node, as itself, or by its rank after that.
 const self = 64
+
+// Peers returns how many such names the kernels of a job have.
+func Peers(size int) int { return self + 1 + size }
 
 // Failure is why a kernel gave up.
 type Failure uint32
@@ -56,7 +62,7 @@ type Watch struct {
 // New sets up a watch in the Bytes of cleared device memory at ptr. node holds the ranks of this
 // rank's node, and size is that of the job.
 func New(dev device.Device, ptr uintptr, timeout time.Duration, rank, size int, node []int) (*Watch, error) {
-	words := waitingWord + self + 1 + size
+	words := waitingWord + Peers(size)
 	pinned, err := dev.AllocPinned(words * 8)
 	if err != nil {
 		return nil, err
@@ -73,6 +79,11 @@ func New(dev device.Device, ptr uintptr, timeout time.Duration, rank, size int, 
 
 // Ptr returns the goccl::Watch* for kernels.
 func (w *Watch) Ptr() uintptr { return w.ptr }
+
+// SetTrace tells kernels where their goccl::detail::Trace is.
+func (w *Watch) SetTrace(trace uintptr) error {
+	return w.dev.Write(w.ptr+traceInWatch*8, binary.NativeEndian.AppendUint64(nil, uint64(trace)))
+}
 
 // Abort ends every wait, now and later.
 func (w *Watch) Abort() {
@@ -91,7 +102,7 @@ func (w *Watch) Failure() (why Failure, peer int) {
 		return None, 0
 	}
 	word := w.status[failureWord].Load()
-	return Failure(word), w.rankOf(int(word >> 32))
+	return Failure(word), w.RankOf(int(word >> 32))
 }
 
 // Stalled returns the ranks that kernels have waited long for since it was last asked, and the
@@ -102,7 +113,7 @@ func (w *Watch) Stalled() (peers []int, label *Label) {
 	for i := waitingWord; i < len(w.status); i++ {
 		if w.status[i].Load() != 0 {
 			w.status[i].Store(0)
-			peers = append(peers, w.rankOf(i-waitingWord))
+			peers = append(peers, w.RankOf(i-waitingWord))
 		}
 	}
 	if peers == nil {
@@ -127,7 +138,8 @@ func (w *Watch) Latest() *Label {
 	return parseLabel(words)
 }
 
-func (w *Watch) rankOf(peer int) int {
+// RankOf returns the rank that a kernel means by peer.
+func (w *Watch) RankOf(peer int) int {
 	switch {
 	case peer > self:
 		return peer - self - 1

@@ -188,6 +188,9 @@ class Call {
     GOCCL_UNROLL
     for (int i = 0; i < signatureWords; ++i) label[1 + i] = handle_.signature[i];
     label[labelWords - 1] = handle_.digest + number * tokenStep;
+#ifdef GOCCL_TRACING
+    watch()->trace->record(detail::Trace::call, nanoseconds(), number, handle_.digest);
+#endif
   }
 
   GOCCL_INLINE void finish(bool ok) {
@@ -202,7 +205,7 @@ class Call {
 #endif
     }
     __syncthreads();
-    if (threadIdx.x == 0) addRelaxed(&counters()->finished, detail::arrivalShare());
+    if (threadIdx.x == 0) detail::depart(&counters()->finished, watch());
   }
 
   const CallHandle& handle_;

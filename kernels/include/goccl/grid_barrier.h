@@ -11,6 +11,16 @@ namespace detail {
 constexpr int arrivalBits = 20;
 GOCCL_INLINE u64 arrivalShare() { return blockIdx.x == 0 ? (u64(1) << arrivalBits) - (gridDim.x - 1) : 1; }
 
+// Counts a block out of a call. One of its threads calls it, last of all.
+GOCCL_INLINE void depart(u64* finished, [[maybe_unused]] Watch* watch) {
+#ifdef GOCCL_TRACING
+  const u64 share = arrivalShare(), before = fetchAddRelaxed(finished, share);
+  if (((before + share) ^ before) >> arrivalBits) watch->trace->record(Trace::end, nanoseconds());
+#else
+  addRelaxed(finished, arrivalShare());
+#endif
+}
+
 }  // namespace detail
 
 // All blocks must be resident together, and one launch at a time may use a barrier.

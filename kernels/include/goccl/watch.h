@@ -2,6 +2,7 @@
 #pragma once
 
 #include <goccl/atomic.h>
+#include <goccl/trace.h>
 
 #ifdef GOCCL_HOST
 extern "C" int usleep(unsigned);
@@ -44,7 +45,7 @@ struct Watch {
   u64 failed;  // once set, waits end and later calls return at once
   u64 timeout;  // nanoseconds
   Status* status;
-  u64 unused;
+  detail::Trace* trace;  // null unless the group is traced
   u64 label[labelWords];  // describes the latest call
 
   // Spins until missing() returns nobody; until then it returns whom it waits for. The result is
@@ -53,10 +54,16 @@ struct Watch {
   [[nodiscard]] GOCCL_INLINE bool untilAll(Missing missing) {
     jitter();
     u64 since = 0;
+#ifdef GOCCL_TRACING
+    TracedWait traced{this};
+#endif
     GOCCL_NO_UNROLL
     for (u32 spins = 1;; ++spins) {
       const int peer = missing();
       if (peer == nobody) break;
+#ifdef GOCCL_TRACING
+      traced.misses(peer);
+#endif
       relax(spins);
       if (GOCCL_RARELY(spins % spinsPerLook == 0) && (since = look(peer, since)) == 0) return false;
     }
@@ -81,6 +88,25 @@ struct Watch {
  private:
   static constexpr u32 spinsPerLook = onHost ? 256 : 2048;
   static constexpr u64 stallNanoseconds = 5000000;
+
+  // Charges each stretch of a wait to the peer that was missing when it began.
+  struct TracedWait {
+    Watch* watch;
+    int whom = nobody;
+    u64 since = 0;
+
+    GOCCL_INLINE void misses(int peer) {
+      if (peer != whom) stop();
+      since = watch->trace->step(whom = peer, since, nanoseconds(), false);
+    }
+
+    GOCCL_INLINE void stop() {
+      if (since != 0) watch->trace->step(whom, since, nanoseconds(), true);
+      since = 0;
+    }
+
+    GOCCL_INLINE ~TracedWait() { stop(); }
+  };
 
   static GOCCL_INLINE void relax(u32 spins) {
 #ifdef GOCCL_HOST
