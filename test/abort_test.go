@@ -152,6 +152,8 @@ func traffic(c *goccl.Comm, seed uint64, rounds int) error {
 // One rank aborts at a random moment, from the start of Init on. Every job follows an aborted one
 // in the same process, and so in the same GPU context.
 func testAbortCampaign(t *testing.T, dev string) {
+	warm(t, job{Ranks: 2, Device: dev})
+	warm(t, job{Ranks: 3, Device: dev})
 	for seed := range uint64(number(t, "GOCCL_TEST_ABORTS", map[bool]int{true: 50, false: 15}[dev == gpu], 50)) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		ranks := 2 + random.IntN(2)

@@ -117,6 +117,9 @@ func killed(dev string, seed uint64, victim int) fault {
 func stopped(dev string, seed uint64, victim int) fault {
 	f := killed(dev, seed, victim)
 	f.signal, f.Timeout = syscall.SIGSTOP, 2*time.Second
+	if dev == gpu { // it must also cover the making of contexts
+		f.Timeout *= 2
+	}
 	return f
 }
 
@@ -143,7 +146,7 @@ func TestKillsWithoutMPS(t *testing.T) {
 	for seed := range uint64(number(t, "GOCCL_TEST_KILLS", 10, 10)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { killed(gpu, seed, int(seed%3)).blamed(t, goccl.ErrPeerLost, 2*time.Second) })
 	}
-	t.Run("stopped", func(t *testing.T) { stopped(gpu, 0, 1).blamed(t, goccl.ErrTimeout, 6*time.Second) })
+	t.Run("stopped", func(t *testing.T) { stopped(gpu, 0, 1).blamed(t, goccl.ErrTimeout, 8*time.Second) })
 	works.asGoroutines(t, job{Ranks: 3, Device: gpu}, none{})
 }
 

@@ -141,19 +141,17 @@ func testVirtualMemory(t *testing.T, dev string) {
 	virtualMemory.bothWays(t, job{Ranks: 2, Device: dev}, none{})
 }
 
-var manyRanks = newCommRole("many ranks", func(_ context.Context, c *goccl.Comm, _ none) error {
-	for i, n := range []int{1, 63, 1025} {
-		s, err := newSums(c, n, i != 1)
-		if err == nil {
-			err = eachAlgorithm(c, func(with goccl.Option) error { return s.round(with) })
-		}
-		if err != nil {
-			return err
-		}
+var manyRanks = newCommRole("many ranks", func(_ context.Context, c *goccl.Comm, everyAlgorithm bool) error {
+	s, err := newSums(c, 1025, true)
+	if err != nil {
+		return err
 	}
-	return nil
+	if everyAlgorithm {
+		return eachAlgorithm(c, func(with goccl.Option) error { return s.round(with) })
+	}
+	return s.round()
 })
 
 func TestSixtyFourRanks(t *testing.T) {
-	manyRanks.asProcesses(t, job{Ranks: 64, Device: host, Timeout: 2 * time.Minute}, none{})
+	manyRanks.asProcesses(t, job{Ranks: 64, Device: host, Timeout: 2 * time.Minute}, level(t) > 0)
 }

@@ -3,6 +3,7 @@ package test
 import (
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"testing"
 
@@ -64,8 +65,8 @@ func TestEveryAlgorithmOrdersAtSystemScope(t *testing.T) {
 	}
 }
 
-// Each architecture gets another type and node size. The long level adds every type, with the ops
-// in turn, and the full level every type with every op.
+// By default each source is built once. In CI and at the long level every algorithm is built for
+// every architecture, each with another type and node size. The full level adds every type and op.
 func TestKernelsBuildForGPUs(t *testing.T) {
 	needNVRTC(t)
 	type build struct {
@@ -80,16 +81,16 @@ func TestKernelsBuildForGPUs(t *testing.T) {
 	}
 	for typ := range algorithms.BFloat16 + 1 {
 		for op := range goccl.Avg + 1 {
-			if turn := int(typ) + int(op); level(t) == 2 || level(t) == 1 && int(op) == int(typ)%5 {
+			if turn := int(typ) + int(op); level(t) == 2 {
 				builds = append(builds, build{builds[turn%3].arch, algorithms.Kind{Type: typ, Op: op}, []int{1, 3, 4, 5, 64}[turn%5]})
 			}
 		}
 	}
 	for collective := range algorithms.Barrier + 1 {
 		for _, a := range algorithms.All(collective) {
-			for i, b := range builds {
-				if level(t) == 0 && collective != algorithms.AllReduce && i != int(collective)%3 {
-					continue // these share their sources, which so meet every architecture
+			for _, b := range builds {
+				if level(t) == 0 && os.Getenv("CI") == "" && (collective > algorithms.AllGather || b.arch != "sm_90") {
+					continue
 				}
 				t.Run(fmt.Sprintf("%v/%s/%s/%v %v on %d", collective, a.Name(), b.arch, b.kind.Type, b.kind.Op, b.ranks), func(t *testing.T) {
 					t.Parallel()

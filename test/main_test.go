@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/cudrv"
 	"github.com/goccl/goccl/internal/testenv"
 )
 
@@ -15,6 +16,7 @@ func TestMain(m *testing.M) {
 	if name := os.Getenv(roleVariable); name != "" {
 		os.Exit(play(name))
 	}
+	cudrv.Expect(1) // ranks that are goroutines need every queue, also under MPS
 	os.Exit(m.Run())
 }
 

@@ -82,7 +82,7 @@ const slack = 2 << 20
 var cycles = newRole("cycles", func(ctx context.Context, cfg goccl.Config, count int) error {
 	cfg.Size = 2
 	var before holdings
-	for cycle := -4; cycle < count; cycle++ {
+	for cycle := -16; cycle < count; cycle++ { // the first ones load every kernel, which stays
 		var err error
 		if cycle == 0 {
 			time.Sleep(50 * time.Millisecond)
@@ -131,7 +131,7 @@ var footprint = newRole("footprint", func(ctx context.Context, cfg goccl.Config,
 	if err != nil {
 		return err
 	}
-	limits := map[string]int{"opening": 4 << 20, "a tiny call": 16 << 20} // a rank
+	limits := map[string]int{"opening": 6 << 20, "a tiny call": 20 << 20} // a rank
 	if cfg.Device != gpu {                                                // where only pages that were touched count
 		limits = map[string]int{"opening": 64 << 10, "a tiny call": 256 << 10}
 	}

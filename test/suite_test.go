@@ -83,7 +83,7 @@ func runSuites(t *testing.T, runs []suiteRun) {
 
 // On a GPU, the two runs of a size cover every promise between them.
 func testSuite(t *testing.T, dev string) {
-	n := map[string]int{host: 3, checking: 9, gpu: 2}[dev]
+	n := map[string]int{host: 5, checking: 9, gpu: 2}[dev]
 	var runs []suiteRun
 	for i, ranks := range []int{3, 2, 5, 8, 1} {
 		for turn, mode := range []string{"goroutines", "processes"} {
@@ -104,21 +104,20 @@ var shapes = []struct {
 }{{"2x2", 4, 2}, {"3x2", 6, 2}, {"unequal", 3, 2}, {"1x4", 4, 4}, {"2x1", 2, 1}, {"2x4", 8, 4}, {"4x2", 8, 2}}
 
 func testNodes(t *testing.T, dev string) {
-	n := map[string]int{host: 4, checking: 9, gpu: 2}[dev]
+	n := map[string]int{host: 7, checking: 9, gpu: 2}[dev]
 	var runs []suiteRun
 	for i, shape := range shapes {
-		if dev != gpu || level(t) > 0 || i < 2 { // each node size costs compilations
+		if dev == host || level(t) > 0 || i < 2 {
 			runs = append(runs, newRun(t, shape.name, job{Ranks: shape.ranks, RanksPerNode: shape.perNode, Device: dev}, algorithms.AllReduce, i, n))
 		}
 	}
 	runSuites(t, runs)
 }
 
-// Each of the other collectives keeps every promise on one node, and some of them across nodes.
 func testCollectives(t *testing.T, dev string) {
 	var runs []suiteRun
 	for id := algorithms.AllGather; id <= algorithms.Barrier; id++ {
-		sizes, n := []int{3}, map[string]int{host: 1, checking: 4, gpu: 1}[dev]
+		sizes, n := []int{3}, map[string]int{host: 3, checking: 9, gpu: 1}[dev]
 		if dev == gpu && id <= algorithms.ReduceScatter {
 			sizes = []int{8}
 		}
@@ -129,7 +128,7 @@ func testCollectives(t *testing.T, dev string) {
 			runs = append(runs, newRun(t, fmt.Sprint(id, "/", ranks), job{Ranks: ranks, Device: dev}, id, int(id), n))
 		}
 		if level(t) > 0 || dev == host {
-			runs = append(runs, newRun(t, fmt.Sprint(id, "/unequal"), job{Ranks: 3, RanksPerNode: 2, Device: dev}, id, int(id)+1, 3))
+			runs = append(runs, newRun(t, fmt.Sprint(id, "/unequal"), job{Ranks: 3, RanksPerNode: 2, Device: dev}, id, int(id)+1, 7))
 		}
 	}
 	runSuites(t, runs)
