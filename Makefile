@@ -30,9 +30,9 @@ $(BUILD)/libgoccl-nccl.so:
 # An archive has no history for Go to take a version from, so one more file holds it.
 dist:
 	@mkdir -p $(BUILD)
-	printf 'package main\n\nfunc init() { release = "%s" }\n' '$(VERSION)' >$(BUILD)/release.go
+	printf 'package cli\n\nfunc init() { release = "%s" }\n' '$(VERSION)' >$(BUILD)/release.go
 	git archive --format=tar.gz -o $(BUILD)/$(RELEASE).tar.gz \
-		--prefix=$(RELEASE)/cmd/goccl/ --add-file=$(BUILD)/release.go --prefix=$(RELEASE)/ HEAD; \
+		--prefix=$(RELEASE)/cli/ --add-file=$(BUILD)/release.go --prefix=$(RELEASE)/ HEAD; \
 		status=$$?; rm $(BUILD)/release.go; exit $$status
 
 clean:

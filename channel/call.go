@@ -15,7 +15,6 @@ func (g *Group) PackCall(args *jit.Args, signature *Signature) error {
 	if err := g.usable(); err != nil {
 		return err
 	}
-	g.queued.Add(1)
 	if g.tracer != nil {
 		g.tracer.Call((*[8]uint64)(signature))
 	}

@@ -53,12 +53,11 @@ func (g *Group) started() (uint64, error) {
 func init() {
 	age.Group = func(group any, calls int) error {
 		g, ok := group.(*Group)
-		if !ok || g.queued.Load() != 0 {
+		if !ok || g.watch.Latest() != nil {
 			return errors.New("only a group that has made no call can be aged")
 		}
 		count, epoch := -uint64(calls)<<arrivalBits, uint64(1<<32-calls)
 		counters, _ := binary.Append(nil, binary.NativeEndian, []uint64{count, count, epoch, epoch, count})
-		g.queued.Store(-uint64(calls))
 		return g.dev.Write(g.controlPtr(), counters)
 	}
 }

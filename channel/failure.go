@@ -1,11 +1,11 @@
 package channel
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/watch"
@@ -61,7 +61,12 @@ func (g *Group) diagnose(why watch.Failure, peer int) error {
 		failure.Peers = []int{peer}
 		failure.Detail = fmt.Sprintf("a kernel used its channel to rank %d out of range, or misaligned; check its offsets and sizes", peer)
 	default:
-		return errors.New("a kernel was told to abort")
+		select { // the peer's own account is the better one
+		case <-g.session.Failed():
+		case <-time.After(answerWait):
+		}
+		failure.Peers = []int{peer}
+		failure.Detail = fmt.Sprintf("rank %d gave up in the middle of a call; see its error", peer)
 	}
 	return failure
 }

@@ -72,7 +72,6 @@ type Group struct {
 	setUps   setUps
 	links    links
 	nvswitch switchState
-	queued   atomic.Uint64 // calls given a handle, captured ones too
 
 	diagnosis sync.Once
 	closing   sync.Once

@@ -17,7 +17,7 @@ const (
 	// freshFor is how long a kernel's mark counts as a wait still in progress.
 	freshFor = 6 * monitorTick
 	// leftTicks is how often kernels must be seen waiting for a rank after it has left. One
-	// sighting may be stale, and the rank's last writes may still be on their way.
+	// sighting may be stale.
 	leftTicks = 15
 	// answerWait is how long ranks have to say what they are doing.
 	answerWait = 500 * time.Millisecond
@@ -76,7 +76,7 @@ func (m *monitor) look(ctx context.Context) {
 		}
 		peers := m.collect()
 		for _, peer := range peers {
-			if !g.session.Left(peer) {
+			if !g.session.Left(peer) || g.endpoint.Arriving(peer) {
 				continue
 			}
 			if afterLeaving[peer]++; afterLeaving[peer] == leftTicks {
@@ -146,8 +146,8 @@ func (m *monitor) state() *report {
 		started, err := g.started()
 		r.SetUp = step{What: s.what, Call: s.call}.String()
 		// If graphs have been used, one may be pending on a stream that the group does not know,
-		// and only a call's own set-up is sure to come after it.
-		settled := s.call != "" || started == g.queued.Load()<<arrivalBits>>arrivalBits
+		// and only an eager call's own set-up is sure to come after it.
+		settled := s.eager || !g.streams.captured.Load()
 		if err == nil && settled && s.gathering.Load() && r.SetUps == g.setUps.done.Load() {
 			r.Started = &started
 		}

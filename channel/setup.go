@@ -26,6 +26,7 @@ type setUps struct {
 // setUp is an outermost SetUp in progress. Those nested in it find it in their context.
 type setUp struct {
 	what, call string
+	eager      bool // for a call that is not being captured
 	cancel     context.CancelFunc
 	gathering  atomic.Bool // its own work is done, and it waits for the other ranks to come
 	depth      int         // 1, and one more in each nested set-up
@@ -64,7 +65,7 @@ func (g *Group) SetUpFor(ctx context.Context, stream device.Stream, call Signatu
 	if err := g.Order(stream); err != nil {
 		return err
 	}
-	return g.setUp(ctx, &setUp{what: what, call: g.cfg.Describe(call)}, do)
+	return g.setUp(ctx, &setUp{what: what, call: g.cfg.Describe(call), eager: !stream.Capturing()}, do)
 }
 
 func (g *Group) setUp(ctx context.Context, s *setUp, do func(context.Context) error) error {

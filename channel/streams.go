@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/goccl/goccl/device"
@@ -19,6 +20,8 @@ const (
 
 // streamSet holds the streams that calls were queued on.
 type streamSet struct {
+	captured atomic.Bool // some call has been, and so may be replayed on any stream
+
 	mu    sync.Mutex
 	last  device.Stream   // of the latest call that was not captured
 	known []device.Stream // the group's own comes first; replaced, never changed
@@ -37,10 +40,12 @@ func (g *Group) Order(stream device.Stream) error {
 	s := &g.streams
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if stream == s.last {
+	if stream == s.last && s.captured.Load() {
 		return nil
 	}
-	if !stream.Capturing() {
+	if stream.Capturing() {
+		s.captured.Store(true)
+	} else if stream != s.last {
 		if err := stream.Follow(context.Background(), s.last); err != nil {
 			return fmt.Errorf("rank %d: %w", g.Rank(), err)
 		}

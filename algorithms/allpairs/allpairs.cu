@@ -50,7 +50,7 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
             [&](int p, u32 i, const Vector& v) { storeVector(out.at(me), p * split.perShare + i, v); });
       }
     }
-    return call.barrier();  // dst is complete, and no peer uses this rank's buffers any more
+    return call.leave();  // dst is complete, and no peer uses this rank's buffers any more
   });
 }
 

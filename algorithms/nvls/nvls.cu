@@ -39,7 +39,7 @@ direct(const __grid_constant__ CallHandle handle, Split split, SwitchChannel dst
     }
     // Orders the switch's accesses before later kernels' ordinary ones. No peer uses this rank's
     // buffers any more.
-    return switchBarrier(call, ok);
+    return call.leave(ok) && (blockAliasFence(), true);
   });
 }
 

@@ -17,11 +17,16 @@ import (
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/cudrv"
 	"github.com/goccl/goccl/internal/testenv"
 )
 
 // rankSetting tells a copy of the test binary which rank it is, and of which job.
 const rankSetting = "RANKTEST_RANK"
+
+// A test looks for a GPU before it starts its ranks, often as goroutines, which need every queue.
+// A process that is one rank of several learns so in time, when it joins.
+func init() { cudrv.Expect(1) }
 
 // Mode says where ranks run.
 type Mode struct {

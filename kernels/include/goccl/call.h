@@ -90,6 +90,18 @@ class Call {
   // false if any of them passes false, or after a timeout or an abort.
   [[nodiscard]] GOCCL_INLINE bool barrier(bool ok = true) { return __syncthreads_and(ok) && meet<true>(); }
 
+  // The last barrier of a call in which peers wrote to this rank what they had read from third
+  // ranks' buffers. A rank that gave up meanwhile may have reused its buffer, so that fails the call.
+  GOCCL_INLINE bool leave(bool ok = true) {
+    if (!barrier(ok)) return false;
+    if (ranks() <= 2) return true;
+    // Such a rank took its signal back first, and the reader's signal is ordered after that.
+    eachPeer([&](int p) {
+      if (loadRelaxed(flag(place(), barrierRow(steps_ - 1), p)) != token_ + steps_) watch()->fail(Failure::aborted, nodePeer(p));
+    });
+    return true;
+  }
+
   // Lets a call with no barrier check agreement while its data travels. Every block calls it,
   // first of all.
   GOCCL_INLINE void greet() {
@@ -116,6 +128,8 @@ class Call {
     for (int i = blockDim.x - threadIdx.x; i < ranks(); i += blockDim.x) f(after(i));
   }
 
+  GOCCL_INLINE u32 barrierRow(u32 step) const { return helloRows + (blockIdx.x * 2 + parity_) * 2 + step % 2; }
+
   GOCCL_INLINE bool hasPeer() const { return int(blockDim.x - threadIdx.x) < ranks(); }
 
   // Other nodes' ranks may share the GPU too, and nothing here shows that they are running.
@@ -130,7 +144,7 @@ class Call {
   // A barrier. Without Release, the threads that signal have fenced already.
   template <bool Release>
   GOCCL_INLINE bool meet() {
-    const u32 row = helloRows + (blockIdx.x * 2 + parity_) * 2 + steps_ % 2;
+    const u32 row = barrierRow(steps_);
     const u64 value = token_ + ++steps_;
     // Release and acquire: they order all of both blocks' accesses, through the __syncthreads.
     eachPeer([&](int p) { jitter(), Release ? storeRelease(flag(p, row, place()), value) : storeRelaxed(flag(p, row, place()), value); });
@@ -139,7 +153,10 @@ class Call {
       const u64* arrival = flag(place(), row, p);
       ok = ok && watch()->until(nodePeer(p), [&] { return loadAcquire(arrival) == value; });
     });
-    if (!GOCCL_RARELY(!__syncthreads_and(ok))) return admit(), true;
+    if (!GOCCL_RARELY(!__syncthreads_and(ok))) {
+      if (!greeted_) admit();  // otherwise that is the greeter's to do
+      return true;
+    }
     // This rank's buffers are about to be given back. A slow peer that reads them after that
     // must not then find our signal and report success.
     eachPeer([&](int p) { storeRelaxed(flag(p, row, place()), ~value); });

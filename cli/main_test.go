@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"io"
@@ -17,7 +17,7 @@ var self = os.Args[0]
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
-		main()
+		Main()
 	}
 	m.Run()
 }
@@ -120,7 +120,7 @@ func TestBadInputNamesTheCure(t *testing.T) {
 }
 
 func TestLibraryLinksNothingOfTheCommand(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../..", "../../check/...", "../../examples/...").Output()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "..", "../check/...", "../examples/...").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

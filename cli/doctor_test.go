@@ -1,11 +1,11 @@
-package main
+package cli
 
 import (
 	"encoding/json"
 	"strings"
 	"testing"
 
-	"github.com/goccl/goccl/cmd/goccl/internal/doctor"
+	"github.com/goccl/goccl/cli/internal/doctor"
 	"github.com/goccl/goccl/internal/fakecuda"
 )
 
