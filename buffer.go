@@ -169,7 +169,7 @@ func (b *Buffer[T]) Window() (channel.Window, error) {
 	if v.Symmetric == nil {
 		return channel.Window{}, c.errorf("peers have no copy of ordinary memory; use a buffer from Alloc")
 	}
-	return v.Operand.Window(), nil
+	return v.Window(), nil
 }
 
 // CopyFrom fills the buffer from src, of the same length. It follows queued work, and is done on

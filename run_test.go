@@ -23,7 +23,7 @@ func TestRunReturnsTheErrorOfTheRankThatFailed(t *testing.T) {
 	for want, fail := range map[string]func(context.CancelCauseFunc) error{
 		mine.Error():              func(context.CancelCauseFunc) error { return mine },
 		"ended without returning": func(context.CancelCauseFunc) error { runtime.Goexit(); return nil },
-		"cancelled by the test": func(cancel context.CancelCauseFunc) error {
+		"cancelled by the test": func(cancel context.CancelCauseFunc) error { //nolint:unparam // the table's type
 			cancel(errors.New("cancelled by the test"))
 			time.Sleep(50 * time.Millisecond)
 			return nil

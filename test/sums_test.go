@@ -139,7 +139,7 @@ func barrier(ctx context.Context, c *goccl.Comm) error { return c.Group().Sessio
 // failsWith returns an error unless got is of a kind, and its text has all the parts.
 func failsWith(got, kind error, parts ...string) error {
 	if !errors.Is(got, kind) {
-		return errors.Join(fmt.Errorf("want an error of the kind %q", kind), got)
+		return errors.Join(fmt.Errorf("want an error of the kind %q", kind.Error()), got)
 	}
 	for _, part := range parts {
 		if !strings.Contains(got.Error(), part) {
