@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/internal/settings"
 )
 
 // Config says who a rank is, where it meets the others, and how it works.
@@ -71,7 +72,7 @@ func (cfg *Config) settle() error {
 	case cfg.Net != "" && cfg.Net != "ib" && cfg.Net != "tcp":
 		return fmt.Errorf(`unknown network %q; use "ib" or "tcp"`, cfg.Net)
 	}
-	return nil
+	return settings.Check(cfg.Logger)
 }
 
 // fromEnv sets a field that is zero from a variable that is set.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	listed "github.com/goccl/goccl/internal/settings"
 )
 
 // settings are those listed in the package's documentation.
@@ -26,27 +28,27 @@ func lookup(name string) (variable, value string) {
 
 func settingsFromEnv() (s settings, err error) {
 	for _, number := range []struct {
-		name               string
-		into               *int
-		unset, least, most int
+		name  string
+		into  *int
+		unset int
 	}{
-		{"GID_INDEX", &s.gidIndex, -1, -1, 255},
-		{"TC", &s.trafficClass, 0, -1, 255},
-		{"SL", &s.serviceLevel, 0, -1, 15},
-		{"TIMEOUT", &s.timeout, 20, 0, 31},
-		{"RETRY_CNT", &s.retries, 7, 0, 7},
+		{"GID_INDEX", &s.gidIndex, -1},
+		{"TC", &s.trafficClass, 0},
+		{"SL", &s.serviceLevel, 0},
+		{"TIMEOUT", &s.timeout, 20},
+		{"RETRY_CNT", &s.retries, 7},
 	} {
 		*number.into = number.unset
 		variable, text := lookup(number.name)
 		if text == "" {
 			continue
 		}
-		n, err := strconv.ParseInt(text, 0, 32)
-		if err != nil || int(n) < number.least || int(n) > number.most {
-			return s, fmt.Errorf("%s=%s: want a number from %d to %d", variable, text, number.least, number.most)
+		n, err := listed.Number("GOCCL_IB_"+number.name, text)
+		if err != nil {
+			return s, fmt.Errorf("%s=%s: %w", variable, text, err)
 		}
 		if n >= 0 { // -1 asks for the default
-			*number.into = int(n)
+			*number.into = n
 		}
 	}
 	s.hca, err = parseFilter(lookup("HCA"))
