@@ -53,8 +53,8 @@ func (g *Group) started() (uint64, error) {
 func init() {
 	age.Group = func(group any, calls int) error {
 		g, ok := group.(*Group)
-		if !ok || g.watch.Latest() != nil {
-			return errors.New("only a group that has made no call can be aged")
+		if !ok || g.setUps.current.Load() == nil {
+			return errors.New("a group can be aged only inside a set-up")
 		}
 		count, epoch := -uint64(calls)<<arrivalBits, uint64(1<<32-calls)
 		counters, _ := binary.Append(nil, binary.NativeEndian, []uint64{count, count, epoch, epoch, count})

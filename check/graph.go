@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/age"
@@ -57,22 +58,31 @@ func (t *trial) capture(calls ...*call) (device.Graph, error) {
 	return graph, t.barrier()
 }
 
-// wrapAround starts the counters five calls below their wrap. The sizes rise and fall, so that
-// late calls meet what early ones left in the scratch.
+// wrapAround makes calls that leave the earliest flags all over the scratch, moves the counters to
+// five calls below their wrap, and crosses it with calls too small to clear those flags away. The
+// twenty that follow use the same flags again, with a rank late so that the others look early.
 func wrapAround(t *trial) error {
 	var calls []*call
-	for i := range 20 {
-		calls = append(calls, t.call(usual, []int{20011, 5, 1024}[i%3], mainLayouts[i%len(mainLayouts)]))
+	for i, count := range slices.Concat([]int{20011, 20011}, []int{1, 2, 3, 4}, slices.Repeat([]int{20010, 20009, 5, 1024}, 5)) {
+		calls = append(calls, t.call(usual, count, mainLayouts[i%len(mainLayouts)]))
 	}
 	if err := t.prepare(calls...); err != nil {
 		return err
 	}
-	if err := t.Group().SetUp(t.ctx, "age", func(context.Context) error { return age.Group(t.Group(), 5) }); err != nil {
-		return err
-	}
 	return t.with(calls, func() error {
-		if err := t.queue(calls...); err != nil {
+		if err := t.queue(calls[:2]...); err != nil {
 			return err
+		}
+		if err := t.Group().SetUp(t.ctx, "age", func(context.Context) error { return age.Group(t.Group(), 5) }); err != nil {
+			return err
+		}
+		for i, c := range calls[2:] {
+			if i < 8 {
+				t.lag(0, slight)
+			}
+			if err := t.queue(c); err != nil {
+				return err
+			}
 		}
 		return t.finish(calls...)
 	})

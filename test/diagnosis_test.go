@@ -149,6 +149,15 @@ var disagreements = map[string]struct {
 		func(s *sums) error { return waits["Alloc"](context.Background(), s) },
 		[]string{"rank 1 came to allocate 4 bytes", "called AllReduce(1000 × float32, Sum"},
 	},
+	"set-up after a refusal": {
+		func(s *sums) error {
+			if s.queue(goccl.WithTuning(algorithms.Tuning{Blocks: 1000})) == nil {
+				return errors.New("an impossible shape was accepted")
+			}
+			return waits["Alloc"](context.Background(), s)
+		},
+		[]string{"rank 1 came to allocate 4 bytes", "called AllReduce(1000 × float32, Sum"},
+	},
 }
 
 var disagree = newCommRole("disagree", func(ctx context.Context, c *goccl.Comm, name string) error {
