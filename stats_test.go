@@ -18,11 +18,12 @@ func TestStats(t *testing.T) {
 	succeeds(t, goccl.AllReduce(c, floats, floats, goccl.Sum, packet))
 	succeeds(t, goccl.AllReduce(c, bytes, bytes, goccl.Max, packet))
 	succeeds(t, goccl.AllReduce(c, floats, floats, goccl.Sum))
+	succeeds(t, goccl.AllReduce(c, floats, floats, goccl.Sum))
 	succeeds(t, goccl.Exchange(c, []goccl.Transfer{goccl.SendTo(bytes, 0), goccl.RecvFrom(bytes, 0)}))
 	says(t, goccl.AllReduce(c, floats, floats, goccl.Sum, goccl.WithAlgorithm("hier")), "several nodes")
 	succeeds(t, c.Close())
-	want := goccl.Stats{Calls: 4, Bytes: 821, Algorithms: []goccl.AlgorithmStats{
-		{Collective: "AllReduce", Algorithm: "oneshot", Calls: 1, Bytes: 400},
+	want := goccl.Stats{Calls: 5, Bytes: 1221, Algorithms: []goccl.AlgorithmStats{
+		{Collective: "AllReduce", Algorithm: "oneshot", Calls: 2, Bytes: 800},
 		{Collective: "AllReduce", Algorithm: "packet", Calls: 2, Bytes: 407},
 		{Collective: "Exchange", Calls: 1, Bytes: 14},
 	}}

@@ -104,7 +104,7 @@ func TestListMatchesTheSource(t *testing.T) {
 	var macros []string // Go names these to define them for kernels
 	for _, path := range sourceFiles(t, ".h", ".cu") {
 		if strings.HasPrefix(path, root+"/kernels/") || strings.HasPrefix(path, root+"/algorithms/") {
-			macros = append(macros, matches(t, path, `(GOCCL_\w+)`)...)
+			macros = append(macros, matches(t, path, `//.*|(GOCCL_\w+)`)...) // a comment gives ""
 		}
 	}
 	names := matches(t, root+"/.ci/run", `\$\{?(GOCCL_\w+)`)
