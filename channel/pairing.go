@@ -2,6 +2,7 @@ package channel
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -193,7 +194,8 @@ func (l *link) swap(mine note, cause error) (note, error) {
 		mine = note{Failure: clip(cause.Error()) + " ", Refusal: errors.Is(cause, errors.ErrUnsupported)}
 	}
 	message, _ := json.Marshal(mine) // numbers and strings always can be
-	err := session.Send(life, l.peer, tagPairing, message)
+	// Also while closing: a rank that has been refused may close before its peer has been told why.
+	err := session.Send(context.WithoutCancel(life), l.peer, tagPairing, message)
 	if err == nil {
 		message, err = session.Recv(life, l.peer, tagPairing)
 		// Timing out is left to Wait: a note that came late would be taken for the next link's.
