@@ -12,14 +12,14 @@ cd "$(dirname "$0")/.." || exit
 BIN=${BIN:-$PWD/build/gpu}
 LOGS=${LOGS:-$PWD/build/gpu-logs}
 examples=(tensorparallel vectoradd symmetric heap allgather rmsnorm)
-steps=(device transport channel library algorithms suite nodes faults soak kills examples nccl command)
+steps=(device transport channel library algorithms nvls suite nodes collectives faults soak kills examples nccl command)
 
 build() {
   set -e
   local out=${1:-$BIN}
   mkdir -p "$out"
   go build -ldflags=-s -o "$out/" ./cmd/goccl "${examples[@]/#/./examples/}"
-  go test -c -vet=off -ldflags=-s -o "$out/" . ./algorithms ./algorithms/nvls ./channel ./device ./jit ./proxy ./test ./transport
+  go test -c -vet=off -ldflags=-s -o "$out/" . ./algorithms ./algorithms/nvls ./channel ./device ./internal/trace ./jit ./proxy ./test ./transport
   GOFLAGS=-ldflags=-s make -s nccl BUILD="$out"
   [ -z "${CUDA_HOME:-}" ] || interop/gorgonia/build.sh "$out/gorgonia.test"
 }
@@ -44,17 +44,19 @@ step() {
   case $1 in
   device) each "tests device 'OnGPU|^TestConformance/cuda'" "tests jit OnGPU" "tests proxy" ;;
   transport) tests transport TestSuite/cuda ;;
-  channel) tests channel ;;
+  channel) tests channel . Switch ;;
   library) tests goccl ;;
-  algorithms) each "tests algorithms" "tests nvls" ;;
+  algorithms) tests algorithms ;;
+  nvls) each "tests nvls 'TestReal|TestEveryWidth|TestOnlyBound'" "tests channel 'SwitchChannel/cuda|OutOfRange/./cuda'" "tests nvls TestPromises" ;;
   suite) tests test TestGPU/Suite ;;
-  nodes) tests test TestGPU/Nodes ;;
-  faults) tests test TestGPU 'TestGPU/(Suite|Nodes|Soak|Leaks)' ;;
-  soak) tests test 'TestGPU/(Soak|Leaks)' ;;
+  nodes) GOCCL_TEST_LEVEL=long tests test TestGPU/Nodes ;;
+  collectives) tests test TestGPU/Collectives ;;
+  faults) tests test TestGPU 'TestGPU/(Suite|Nodes|Collectives|Soak|Leaks)' ;;
+  soak) GOCCL_TEST_LEVEL=long tests test 'TestGPU/(Soak|Leaks)' ;;
   kills) tests test TestKillsWithoutMPS ;;
   examples) each "${examples[@]/#/\"\$BIN\"/}" "tests gorgonia" ;;
   nccl) LOGS=$LOGS/nccl nccl/test/gpu.sh "$BIN" ;;
-  command) each "${BIN@Q}/goccl doctor" "${BIN@Q}/goccl bench" "${BIN@Q}/goccl check -g 2 --promise done,graph" ;;
+  command) each "${BIN@Q}/goccl doctor" "${BIN@Q}/goccl bench" "${BIN@Q}/goccl check -g 2 --promise done,graph" "tests trace TestTrace" ;;
   *) echo "there is no step $1; use one of: ${steps[*]}" && return 2 ;;
   esac
 }
