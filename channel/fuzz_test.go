@@ -42,6 +42,7 @@ func FuzzReport(f *testing.F) {
 
 func FuzzSteps(f *testing.F) {
 	f.Add([]byte(`{"What":"a"}` + "\n" + `{"What":"a","Failure":"no ","Refusal":true,"Leaving":1}`))
+	f.Add([]byte(`{"What":"a"}` + "\n" + `{"What":"b"}`))
 	f.Add([]byte(`{"What":"a","Call":"b"}` + "\n" + `{"What":"a","Call":"c"}` + "\nnull\n"))
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		steps, err := parseSteps(0, bytes.Split(lines, []byte("\n")))
