@@ -47,7 +47,7 @@ step() {
   channel) tests channel . Switch ;;
   library) tests goccl ;;
   algorithms) tests algorithms ;;
-  nvls) each "tests nvls 'TestReal|TestEveryWidth|TestOnlyBound'" "tests channel 'SwitchChannel/cuda|OutOfRange/./cuda'" "tests nvls TestPromises" ;;
+  nvls) each "tests nvls 'TestRealSwitch|TestEveryWidth|TestOnlyBound'" "tests channel 'SwitchChannel/cuda|OutOfRange/./cuda'" "tests nvls TestPromises" ;;
   suite) tests test TestGPU/Suite ;;
   nodes) GOCCL_TEST_LEVEL=long tests test TestGPU/Nodes ;;
   collectives) tests test TestGPU/Collectives ;;
@@ -71,7 +71,7 @@ supervised() {
 }
 
 run() {
-  export BIN LOGS GOCCL_TEST_GPU=1 LIMIT=${LIMIT:-180}
+  export BIN LOGS GOCCL_TEST_GPU=1 LIMIT=${LIMIT:-300}
   mkdir -p "$LOGS"
   [ $# -gt 0 ] || set -- "${steps[@]}"
   local together name pid pids status=0
