@@ -50,7 +50,7 @@ const (
 	// results, at most half as much, come after it.
 	stagingBytes = 8 << 20
 	// Below largeBytes, full blocks lose more at barriers than they gain in loads.
-	largeBytes = 8 << 20
+	largeBytes, smallThreads = 8 << 20, 256
 	// hostRoundBytes keeps a host block's round in its cache.
 	hostRoundBytes = 256 << 10
 )
@@ -88,12 +88,12 @@ func (p *plan) reachable(o algorithms.Operand) bool {
 func (p *plan) Launch(call *algorithms.Call) error {
 	ranks, vectorBytes := call.Group.NodeRanks(), call.Group.VectorBytes()
 	shape := p.shaper.Shape(call.Tuning, call.Vectors()/ranks, 256)
-	if call.Tuning.Threads == 0 && call.Bytes() < largeBytes {
-		shape.Threads = min(shape.Threads, maxThreads/2)
-	}
 	shape.Early = true
 	kernel, args := p.direct, call.Args()
 	if p.reachable(call.Dst) && p.reachable(call.Src) {
+		if call.Tuning.Threads == 0 && call.Bytes() < largeBytes {
+			shape.Threads = min(shape.Threads, smallThreads)
+		}
 		whole := call.Bytes() / vectorBytes
 		algorithms.NewSplit(call.Count, whole, shape.Blocks, ranks, whole+32*ranks).PackArg(args)
 		call.Dst.Window().PackArg(args)

@@ -72,7 +72,11 @@ type plan struct {
 
 func (p *plan) Launch(call *algorithms.Call) error {
 	vectors, ranks := call.Vectors(), call.Group.NodeRanks()
-	shape := p.shaper.Shape(call.Tuning, vectors, 128)
+	// With two blocks, one records the call while the other greets the peers.
+	shape := p.shaper.Shape(call.Tuning, vectors, min(max(vectors/2, 32), 128))
+	if call.Tuning.Threads == 0 && !p.shaper.OnHost() {
+		shape.Threads = max(shape.Threads, 128)
+	}
 	shape.Early = true
 	kernel, args := p.general, call.Args()
 	if p.posted != nil && shape.Blocks == 1 && call.Bytes() <= maxPosted {

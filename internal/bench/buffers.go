@@ -78,9 +78,10 @@ func (b *typedBuffers[T]) alloc(memory Memory, count int) (*goccl.Buffer[T], err
 func (b *typedBuffers[T]) operands(k *call) (dst, src *goccl.Buffer[T]) {
 	dst, src = b.out, b.in
 	if k.inPlace && k.collective != sendRecv { // which cannot run in place
-		src = dst
+		return dst.Slice(k.dst.start, k.dst.end()), dst.Slice(k.src.start, k.src.end())
 	}
-	return dst.Slice(k.dst.start, k.dst.end()), src.Slice(k.src.start, k.src.end())
+	// Out of place, all ranks must give the same view of a symmetric buffer.
+	return dst.Slice(0, k.dst.count), src.Slice(0, k.src.count)
 }
 
 func (b *typedBuffers[T]) addresses(k *call) (uintptr, uintptr) {

@@ -20,14 +20,16 @@ func TestEveryCollectiveGivesRightResults(t *testing.T) {
 		out := NewRecorder(io.Discard)
 		err := Run(t.Context(), Job{Config: goccl.Config{Size: 3, Device: "host", TuningFile: "off"}, Local: 3}, Options{
 			Collective: &Collectives[i], Sizes: []Size{{Bytes: 4000}}, Types: []string{"float"}, Ops: []string{"sum"},
-			Algorithms: []string{Auto}, Memories: []Memory{Ordinary}, Root: 1, Checks: 1, Method: Method{Iters: 1, Samples: 1},
+			Algorithms: []string{Auto}, Memories: []Memory{Ordinary, Symmetric}, Root: 1, Checks: 1, Method: Method{Iters: 1, Samples: 1},
 		}, out)
 		if err != nil {
 			t.Fatalf("%s: %v", c.Name, err)
 		}
-		row, want := out.Report().Rows[0], want[c.Name]
-		if row.Bytes != want.bytes || row.Count != want.count || c.busFactor(3) != want.busFactor || *row.OutOfPlace.Wrong+*row.InPlace.Wrong != 0 {
-			t.Errorf("%s gave %+v; want %+v", c.Name, row, want)
+		want := want[c.Name]
+		for _, row := range out.Report().Rows[:2] {
+			if row.Bytes != want.bytes || row.Count != want.count || c.busFactor(3) != want.busFactor || *row.OutOfPlace.Wrong+*row.InPlace.Wrong != 0 {
+				t.Errorf("%s gave %+v; want %+v", c.Name, row, want)
+			}
 		}
 	}
 }

@@ -154,8 +154,11 @@ func (t *tuner) tuneSize(ctx context.Context, memory Memory, size Size, grids []
 	for _, c := range slices.Concat(grids...) {
 		c.dropped = c.dropped || c.time > max(hopeless*winner.time, sampleMicroseconds)
 	}
-	if err := t.time(ctx, size, builtIn, t.plan.Samples); err != nil {
-		return err
+	// Twice, like the finalists: the first time says how many calls a sample needs.
+	for _, samples := range []int{1, t.plan.Samples} {
+		if err := t.time(ctx, size, builtIn, samples); err != nil {
+			return err
+		}
 	}
 	t.out.choice(Choice{memory, size.Bytes, winner.algorithm, winner.tuning, winner.time, builtIn.time}, 100*t.done/t.total)
 	return nil

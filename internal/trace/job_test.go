@@ -102,7 +102,7 @@ func TestTraceShowsTheDelayedRank(t *testing.T) {
 	const size, late, replays = 3, 1, 3
 	traced(t, ranktest.Job{Size: size}, ranktest.All, func(r *ranktest.Rank) {
 		b := buffer(r)
-		sum := func() error { return goccl.AllReduce(r.Comm, b, b, goccl.Sum, goccl.WithAlgorithm("packet")) }
+		sum := func() error { return goccl.AllReduce(r.Comm, b, b, goccl.Sum, goccl.WithAlgorithm("allpairs")) }
 		graph, err := r.Stream().Capture(sum)
 		r.OK(err)
 		if r.Meet(); r.Rank() == late {
@@ -122,7 +122,7 @@ func TestTraceShowsTheDelayedRank(t *testing.T) {
 			}
 			for i, e := range tr["call"] {
 				if e.Name != "AllReduce" || e.Args["number"] != float64(i) || e.Args["unfinished"] != nil ||
-					!strings.Contains(e.Args["call"].(string), "4096 × float32, Sum, packet") {
+					!strings.Contains(e.Args["call"].(string), "4096 × float32, Sum, allpairs") {
 					t.Errorf("call %d of rank %d is %+v", i, rank, e)
 				}
 			}
