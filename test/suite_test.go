@@ -45,13 +45,13 @@ type suiteRun struct {
 }
 
 // newRun returns a run for one collective. At the default level it gets every nth promise, so that
-// n turns in a row cover them all. The PTX has a test of its own.
+// n turns in a row cover them all; in CI, all-reduce gets every one. The PTX has a test of its own.
 func newRun(t *testing.T, name string, j job, collective algorithms.Collective, turn, n int) suiteRun {
 	r := suiteRun{name: name, job: j, processes: turn%2 == 1}
 	r.Full, r.Collective = level(t) == 2, collective
 	for i, p := range []check.Promise{check.AnyShape, check.NoEndlessWait, check.DoneMeansDone, check.AnyData, check.NoSilentMismatch,
 		check.GraphSafe, check.SameBits, check.RightOnOneGPU, check.BoundedMemory} {
-		if level(t) > 0 || i%n == turn%n {
+		if level(t) > 0 || i%n == turn%n || os.Getenv("CI") != "" && collective == algorithms.AllReduce {
 			r.Promises = append(r.Promises, p)
 		}
 	}
