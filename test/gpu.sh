@@ -2,7 +2,7 @@
 # Everything that needs a GPU. Build where there is Go, and run where there is a GPU.
 #
 #   test/gpu.sh build [FOLDER]      binaries, by default into build/gpu; CUDA_HOME adds gorgonia's
-#   test/gpu.sh run [STEP...]       all steps, or those named; joined by + they run side by side
+#   test/gpu.sh run [STEP...]       all steps, or those named
 #   test/gpu.sh list
 #
 # BIN names the binaries' folder and LOGS the logs'. Each step has a time limit, and an MPS daemon
@@ -74,15 +74,8 @@ run() {
   export BIN LOGS GOCCL_TEST_GPU=1 LIMIT=${LIMIT:-300}
   mkdir -p "$LOGS"
   [ $# -gt 0 ] || set -- "${steps[@]}"
-  local together name pid pids status=0
-  for together; do
-    pids=()
-    for name in ${together//+/ }; do
-      supervised "$name" &
-      pids+=($!)
-    done
-    for pid in "${pids[@]}"; do wait "$pid" || status=1; done
-  done
+  local name status=0
+  for name; do supervised "$name" || status=1; done # side by side, MPS servers hold each other up
   return $status
 }
 
