@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -67,7 +68,7 @@ func (c *hostCompiler) compile(ctx context.Context, u *unit) (*object, error) {
 		return nil, err
 	}
 	defer w.remove()
-	code, err := w.make(ctx, c.command(u), objectFile)
+	code, err := w.make(ctx, append(c.command(u), c.wideMoves(ctx)...), objectFile)
 	if e, ok := errors.AsType[*CompileError](err); ok && e.File == "" && strings.Contains(e.Message, c.arch) {
 		return nil, fmt.Errorf("%w; set GOCCL_HOST_ARCH, or the target's Arch, to a -march value that %s knows", e, c.cxx)
 	}
@@ -75,6 +76,19 @@ func (c *hostCompiler) compile(ctx context.Context, u *unit) (*object, error) {
 		return nil, err
 	}
 	return &object{code, symbols}, nil
+}
+
+// wideMoves makes GCC copy a vector in the widest pieces that the CPU has. With AVX2 it would
+// store halves and load them whole, which stalls. Asking the version is left until a build.
+func (c *hostCompiler) wideMoves(ctx context.Context) []string {
+	if !c.cxx.gcc || runtime.GOARCH != "amd64" {
+		return nil
+	}
+	major, _, _ := strings.Cut(c.cxx.release(ctx), ".")
+	if n, _ := strconv.Atoi(major); n < 12 {
+		return nil
+	}
+	return []string{"-mmove-max=512", "-mstore-max=512"}
 }
 
 // hostPrelude lets a unit export SYMBOL_sizes, from which package device reads the sizes of a
