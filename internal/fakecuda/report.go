@@ -60,7 +60,7 @@ func (m *Machine) Descriptors() (count int) {
 }
 
 func (m *Machine) checkDescriptors() {
-	if count := m.Descriptors(); count > 0 {
+	if count := m.Descriptors(); count > 0 && !m.t.Skipped() {
 		m.t.Errorf("leak: %d descriptors of GPU memory are still open", count)
 	}
 }
@@ -68,6 +68,9 @@ func (m *Machine) checkDescriptors() {
 func (m *Machine) check() {
 	for _, violation := range m.Violations() {
 		m.t.Error("violation:", violation)
+	}
+	if m.t.Skipped() { // half way, with no chance to release what it had
+		return
 	}
 	for _, leak := range m.Leaks() {
 		m.t.Error("leak:", leak)
