@@ -86,7 +86,8 @@ struct Watch {
   }
 
  private:
-  static constexpr u32 spinsPerLook = onHost ? 256 : 2048;
+  // A host spin yields, which on a busy machine takes milliseconds.
+  static constexpr u32 spinsPerLook = onHost ? 16 : 2048;
   static constexpr u64 stallNanoseconds = 5000000;
 
   // Charges each stretch of a wait to the peer that was missing when it began.
