@@ -81,12 +81,15 @@ func runSuites(t *testing.T, runs []suiteRun) {
 	}
 }
 
+// modes names the runs of even and of odd turns.
+var modes = []string{"goroutines", "processes"}
+
 // On a GPU, the two runs of a size cover every promise between them.
 func testSuite(t *testing.T, dev string) {
 	n := map[string]int{host: 5, checking: 9, gpu: 2}[dev]
 	var runs []suiteRun
 	for i, ranks := range []int{3, 2, 5, 8, 1} {
-		for turn, mode := range []string{"goroutines", "processes"} {
+		for turn, mode := range modes {
 			runs = append(runs, newRun(t, fmt.Sprint(ranks, "/", mode), job{Ranks: ranks, Device: dev}, algorithms.AllReduce, 2*i+turn, n))
 			if dev == gpu && i%2 == 1 && turn == 1 { // so that both ways see every promise
 				a, b := &runs[2*i], &runs[2*i+1]
@@ -101,14 +104,17 @@ func testSuite(t *testing.T, dev string) {
 var shapes = []struct {
 	name           string
 	ranks, perNode int
-}{{"2x2", 4, 2}, {"3x2", 6, 2}, {"unequal", 3, 2}, {"1x4", 4, 4}, {"2x1", 2, 1}, {"2x4", 8, 4}, {"4x2", 8, 2}}
+}{{"3x2", 6, 2}, {"unequal", 3, 2}, {"1x4", 4, 4}, {"2x1", 2, 1}, {"2x4", 8, 4}, {"4x2", 8, 2}}
 
 func testNodes(t *testing.T, dev string) {
-	n := map[string]int{host: 7, checking: 9, gpu: 2}[dev]
+	n := map[string]int{host: 9, checking: 9, gpu: 2}[dev]
 	var runs []suiteRun
 	for i, shape := range shapes {
-		if dev == host || level(t) > 0 || i < 2 {
-			runs = append(runs, newRun(t, shape.name, job{Ranks: shape.ranks, RanksPerNode: shape.perNode, Device: dev}, algorithms.AllReduce, i, n))
+		j := job{Ranks: shape.ranks, RanksPerNode: shape.perNode, Device: dev}
+		for turn, mode := range modes {
+			if dev == host || level(t) > 0 || i == turn {
+				runs = append(runs, newRun(t, shape.name+"/"+mode, j, algorithms.AllReduce, 2*i+turn, n))
+			}
 		}
 	}
 	runSuites(t, runs)
