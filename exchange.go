@@ -155,8 +155,8 @@ func (x *exchange) sort(c *Comm, transfers []Transfer) error {
 			x.received = append(x.received, t)
 		}
 	}
-	if len(x.others) > sendrecv.MaxTransfers {
-		return c.errorf("a group has %d transfers with other ranks; use several of at most %d", len(x.others), sendrecv.MaxTransfers)
+	if most := sendrecv.MaxTransfers(c.Size()); len(x.others) > most {
+		return c.errorf("a group has %d transfers with other ranks; use several of at most %d", len(x.others), most)
 	}
 	err := x.matchOwn()
 	if err == nil {

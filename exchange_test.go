@@ -251,7 +251,7 @@ func TestExchangeRefusesBadInput(t *testing.T) {
 		says(t, group(goccl.SendTo(b.Slice(0, 3), me), goccl.RecvFrom(b.Slice(4, 8), me)), "mismatch", "3 × int32", "4 × int32")
 		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b.Slice(19, 20), peer)), "apart")
 		says(t, group(goccl.SendTo(b.Slice(5, 6), peer), goccl.RecvFrom(b, peer)), "apart")
-		says(t, group(slices.Repeat([]goccl.Transfer{goccl.SendTo(b, peer)}, sendrecv.MaxTransfers+1)...), "at most")
+		says(t, group(slices.Repeat([]goccl.Transfer{goccl.SendTo(b, peer)}, sendrecv.MaxTransfers(2)+1)...), "at most")
 		succeeds(t, errors.Join(group(), group(goccl.SendTo(b, me), goccl.RecvFrom(b, me))))
 	})
 }

@@ -1,20 +1,17 @@
 package channel
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"os"
-	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/jit"
+	"github.com/goccl/goccl/proxy"
+	"github.com/goccl/goccl/transport"
 )
-
-// tagMesh starts the range of tags for offers of a mesh's memory.
-const tagMesh = 1 << 48
 
 // Mesh is a rank's memory for flow-controlled messages with any other, on its node or not. Unlike
 // scratch it is made, and connected to a peer, without the other ranks. As a kernel's parameter
@@ -22,12 +19,17 @@ const tagMesh = 1 << 48
 type Mesh struct {
 	meshLayout
 	g       *Group
-	name    string
+	spec    MeshSpec
+	size    int
 	segment *os.File
 	ptr     uintptr // the device unmaps it, once the network can no longer write to it
 
-	mu        sync.Mutex
-	connected []bool
+	seated []atomic.Pointer[meshPeer] // the proxy reads it too
+
+	mu         sync.Mutex
+	connected  map[int]*meshPeer // by rank
+	far        int               // how many of them are on other nodes
+	registered *transport.Memory // the endpoint closes it
 }
 
 // Mesh returns the group's mesh of spec's name, which the first call allocates and Close frees.
@@ -38,11 +40,12 @@ func (g *Group) Mesh(spec MeshSpec) (*Mesh, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, c := range g.closers {
-		if m, ok := c.(meshCloser); ok && m.name == spec.Name {
+		if m, ok := c.(meshCloser); ok && m.spec.Name == spec.Name {
 			return m.Mesh, nil
 		}
 	}
-	m := &Mesh{meshLayout: spec.layOut(g), g: g, name: spec.Name, connected: make([]bool, g.Size())}
+	m := &Mesh{meshLayout: spec.layOut(g.topology, g.dev.Info().Kind), g: g, spec: spec, size: roundUp(spec.Bytes, g.granularity())}
+	m.seated, m.connected = make([]atomic.Pointer[meshPeer], m.seats), map[int]*meshPeer{}
 	if err := m.allocate(); err != nil {
 		return nil, fmt.Errorf("rank %d: making mesh %q: %w", g.Rank(), spec.Name, err)
 	}
@@ -55,8 +58,8 @@ type meshCloser struct{ *Mesh }
 func (m meshCloser) Close() error { return m.segment.Close() }
 
 func (m *Mesh) allocate() (err error) {
-	if m.Capacity() <= 0 {
-		return fmt.Errorf("%w: %d bytes leave no room for messages between %d ranks; use smaller communicators", errors.ErrUnsupported, m.size, m.g.Size())
+	if m.capacity == 0 {
+		return fmt.Errorf("%w: %d bytes leave no room for messages with %d peers; give it more, or fewer peers", errors.ErrUnsupported, m.spec.Bytes, m.peers)
 	}
 	if m.segment, err = m.g.dev.NewSegment(m.size); err != nil {
 		return err
@@ -81,6 +84,19 @@ func (m *Mesh) mapSegment(file *os.File) (uintptr, error) {
 // Lanes returns how many ducts lead to each peer, and how many come from it.
 func (m *Mesh) Lanes() int { return m.lanes }
 
+// Capacity returns the most bytes that a message holds, which is a multiple of 64.
+func (m *Mesh) Capacity() int { return m.capacity }
+
+// Seat returns the number by which kernels find the ducts of a peer, or -1 if it is not connected.
+func (m *Mesh) Seat(peer int) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.connected[peer]; p != nil {
+		return p.seat
+	}
+	return -1
+}
+
 // Spare returns the address of the cleared bytes that the spec set aside.
 func (m *Mesh) Spare() uintptr { return m.ptr }
 
@@ -92,103 +108,60 @@ func (m *Mesh) PackArg(args *jit.Args) {
 	}
 }
 
-// Connect makes the ducts to those of peers that have none yet, and returns when each of them has
-// named this rank too. It makes all its offers before it waits, so ranks may name each other in any
-// order. This rank and repeats are passed over. A failure on the way fails the group.
-func (m *Mesh) Connect(ctx context.Context, peers []int) error {
-	g := m.g
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var fresh []int
-	for _, peer := range peers {
-		if peer < 0 || peer >= g.Size() {
-			return fmt.Errorf("rank %d: there is no rank %d to connect to; name ranks from 0 to %d", g.Rank(), peer, g.Size()-1)
-		}
-		if peer != g.Rank() && !m.connected[peer] {
-			fresh = append(fresh, peer)
-		}
-	}
-	if err := m.connect(ctx, union(fresh, nil)); err != nil {
-		g.Abort(err) // the two ends may now disagree on what has been paired
-		return g.usable()
-	}
-	return nil
+// meshPeer is a connected peer. The offsets are into the memory of a mesh.
+type meshPeer struct {
+	rank, seat        int
+	inbox, theirInbox int
+
+	mapped uintptr // on this node: the peer's mesh
+
+	// On another node.
+	outbox, port int
+	conn         transport.Connection
+	remote       *transport.Remote
 }
 
-func (m *Mesh) connect(ctx context.Context, peers []int) error {
-	g, tag := m.g, tagMesh+int(crc32.ChecksumIEEE([]byte(m.name)))
-	far := map[int]*Pending[*PortChannel]{}
-	for _, peer := range peers {
-		if !m.near(peer) {
-			far[peer] = g.StartPortChannels(slices.Repeat([]int{peer}, 2*m.lanes), Memory{Data: Region{m.ptr, m.size}})
-		} else if err := g.endpoint.SendFiles(ctx, peer, tag, nil, []*os.File{m.segment}); err != nil {
-			return err
-		}
-	}
-	for _, peer := range peers {
-		var theirs uintptr
-		var ports []*PortChannel
-		var err error
-		if m.near(peer) {
-			theirs, err = m.mapPeer(ctx, peer, tag)
-		} else {
-			ports, err = far[peer].Wait(ctx)
-		}
-		if err == nil {
-			err = g.dev.Write(m.ptr+uintptr(m.ducts+peer*2*m.lanes*ductBytes), m.packDucts(peer, theirs, ports))
-		}
-		if err != nil {
-			return err
-		}
-		m.connected[peer] = true
-	}
-	return nil
-}
-
-func (m *Mesh) near(peer int) bool { return m.g.topology.NodeOf(peer) == m.g.topology.Node }
-
-func (m *Mesh) mapPeer(ctx context.Context, peer, tag int) (uintptr, error) {
-	_, files, err := m.g.endpoint.RecvFiles(ctx, peer, tag)
-	if err != nil {
-		return 0, err
-	}
-	for _, file := range files {
-		defer file.Close()
-	}
-	if len(files) != 1 {
-		return 0, fmt.Errorf("rank %d offered %d segments for a mesh; run one version of goccl on all ranks", peer, len(files))
-	}
-	return m.mapSegment(files[0])
-}
-
-// packDucts returns the goccl::Duct of each lane and direction. A peer on this node has its mesh
-// at theirs. Any other has ports: one for each duct, which carries data one way and credit back.
-func (m *Mesh) packDucts(peer int, theirs uintptr, ports []*PortChannel) []byte {
+// packDucts returns the goccl::Duct of each lane and direction.
+func (m *Mesh) packDucts(p *meshPeer) []byte {
 	var args jit.Args
-	me := m.g.Rank()
-	inbox, theirInbox := m.inbox(me, peer), m.inbox(peer, me)
 	for i := range 2 * m.lanes {
-		lane, sending := i/2, i%2
-		first, heard, tell := m.ptr+m.slots(inbox, lane), m.ptr+m.counter(inbox, i), theirs+m.counter(theirInbox, i^1)
-		if sending == 1 {
-			first = theirs + m.slots(theirInbox, lane)
-		}
-		var port *PortChannel
-		if ports != nil {
-			if port = ports[i]; me > peer {
-				port = ports[i^1]
+		lane, sending := i/2, i%2 == 1
+		first := m.ptr + uintptr(m.arrivals(p.inbox, lane))
+		var tell, port uintptr
+		if p.conn == nil {
+			if tell = p.mapped + uintptr(m.heard(p.theirInbox, i^1)); sending {
+				first = p.mapped + uintptr(m.arrivals(p.theirInbox, lane))
 			}
-			if heard, tell = port.waiter().Local, 0; sending == 1 {
-				first = m.ptr + m.slots(m.outbox(m.g, peer), lane)
-			}
+		} else if port = m.ptr + uintptr(p.port); sending {
+			first = m.ptr + uintptr(p.outbox+lane*m.laneBytes())
 		}
-		for _, word := range []uintptr{first, uintptr(m.slotBytes), heard, tell, m.slots(theirInbox, lane), 0, 0, 0} {
+		for _, word := range []uintptr{first, m.ptr + uintptr(m.heard(p.inbox, i)), tell, port} {
 			args.Ptr(word)
 		}
-		if port != nil {
-			port.PackArg(&args)
-		}
-		args.Align(ductBytes)
+		args.Uint32(uint32(m.slotBytes()))
+		args.Uint32(uint32(m.header))
+		args.Align(ductBytes) // the count and the memo start at 0
 	}
 	return args.Bytes()
+}
+
+// forward does for a duct to another node what one within the node does by storing. The trigger's
+// Dst is the duct, Src its new count, and Size how much of the slot a sender has filled.
+func (m *Mesh) forward(t proxy.Trigger) error {
+	index := (t.Dst - uint64(m.ptr) - uint64(m.ducts)) / ductBytes
+	var p *meshPeer
+	if seat := index / uint64(2*m.lanes); seat < uint64(m.seats) {
+		p = m.seated[seat].Load()
+	}
+	if p == nil || p.conn == nil || t.Size > uint64(m.slotBytes()) {
+		return fmt.Errorf("a kernel used mesh %q out of range; check its seats, lanes and sizes", m.spec.Name)
+	}
+	i := int(index) % (2 * m.lanes)
+	if t.Op&OpPut != 0 {
+		slot := i/2*m.laneBytes() + int((t.Src-1)%ductSlots)*m.slotBytes()
+		if err := p.conn.Write(p.remote, m.arrivals(p.theirInbox, 0)+slot, m.registered, p.outbox+slot, int(t.Size)); err != nil {
+			return err
+		}
+	}
+	return p.conn.Signal(p.remote, m.heard(p.theirInbox, i^1), t.Src)
 }

@@ -7,11 +7,16 @@ import (
 	"github.com/goccl/goccl/channel"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/jit"
+	"github.com/goccl/goccl/transport"
 )
 
 const (
 	meshThreads = 512
-	meshBytes   = 6 << 20
+	// The memory grows by a step for every 1,024 ranks. The most is what all-reduce's algorithms
+	// and the transfers leave of 64 MiB, and serves the largest job that can join.
+	meshStepBytes = 6 << 20
+	meshStepRanks = 1024
+	mostMeshBytes = 30 << 20
 	// On one node it is never the automatic choice, and allpairs needs the room.
 	oneNodeMeshBytes = 2 << 20
 )
@@ -31,17 +36,19 @@ const anyNodeRanks = 64
 
 func (a mesh) Grid(g *channel.Group) []algorithms.Tuning {
 	grid := []algorithms.Tuning{{}}
-	for blocks := 1; blocks <= min(meshSpec(g).Lanes(g), g.MaxBlocks()) && a.id != algorithms.Barrier; blocks *= 2 {
+	lanes, _ := meshSpec(g.Topology()).Fit(g.Topology(), g.Device().Info().Kind)
+	for blocks := 1; blocks <= min(lanes, g.MaxBlocks()) && a.id != algorithms.Barrier; blocks *= 2 {
 		grid = append(grid, algorithms.Tuning{Blocks: blocks})
 	}
 	return grid
 }
 
-func meshSpec(g *channel.Group) channel.MeshSpec {
-	if len(g.Topology().Nodes) == 1 {
+func meshSpec(t *transport.Topology) channel.MeshSpec {
+	if len(t.Nodes) == 1 {
 		return channel.MeshSpec{Name: "routed", Bytes: oneNodeMeshBytes}
 	}
-	return channel.MeshSpec{Name: "routed", Bytes: meshBytes}
+	steps := (t.Size + meshStepRanks - 1) / meshStepRanks
+	return channel.MeshSpec{Name: "routed", Bytes: min(steps*meshStepBytes, mostMeshBytes)}
 }
 
 func (a mesh) Prepare(ctx context.Context, g *channel.Group, kind algorithms.Kind) (algorithms.Plan, error) {
@@ -49,7 +56,7 @@ func (a mesh) Prepare(ctx context.Context, g *channel.Group, kind algorithms.Kin
 	if err != nil {
 		return nil, err
 	}
-	m, err := g.Mesh(meshSpec(g))
+	m, err := g.Mesh(meshSpec(g.Topology()))
 	if err = g.Agree(ctx, "make the mesh", err); err != nil {
 		return nil, err
 	}

@@ -51,13 +51,13 @@ func (q *queues) add(t Transfer) {
 }
 
 // pack adds an Entries<size>.
-func pack(args *jit.Args, entries []entry, size int) {
-	for _, e := range entries {
-		args.Ptr(e.Ptr)
-		args.Uint64(uint64(e.Bytes()))
-		args.Uint64(e.Tag())
-		args.Uint32(uint32(e.next))
-		args.Uint32(uint32(e.Peer | e.queue()%2<<16))
+func (e *Exchanger) pack(args *jit.Args, entries []entry, size int) {
+	for _, t := range entries {
+		args.Ptr(t.Ptr)
+		args.Uint64(uint64(t.Bytes()))
+		args.Uint64(t.Tag())
+		args.Uint32(uint32(t.next | t.Peer<<16))
+		args.Uint32(uint32(2*e.mesh.Seat(t.Peer) + t.queue()%2))
 	}
 	for range (size - len(entries)) * entryBytes / 8 {
 		args.Uint64(0)

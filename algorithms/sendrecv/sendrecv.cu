@@ -11,8 +11,9 @@ struct Entry {
   char* data;
   u64 bytes;
   u64 tag;   // the count and the type, which both ends must have alike
-  u32 next;  // in its queue; 0 after the last
-  u16 peer, sending;
+  u16 next;  // in its queue; 0 after the last
+  u16 peer;
+  u16 way;  // twice the peer's seat, and one more for a send
 };
 
 template <int Size>
@@ -34,7 +35,7 @@ extern "C" __global__ void list(Entry* table, u64 count, const __grid_constant__
 class Job {
  public:
   GOCCL_INLINE Job(const Mesh& mesh, const Entry* entries, u32 queue, u32 lane)
-      : mesh_(mesh), entries_(entries), queue_(queue), lane_(lane), duct_(mesh.duct(peer(), sending(), lane)) {}
+      : mesh_(mesh), entries_(entries), queue_(queue), lane_(lane), duct_(ductOf(queue)) {}
 
   GOCCL_INLINE int peer() const { return entries_[queue_].peer; }
   GOCCL_INLINE bool done() const { return duct_.memo[0] == none; }
@@ -75,7 +76,8 @@ class Job {
  private:
   static constexpr u32 none = ~0u;
 
-  GOCCL_INLINE bool sending() const { return entries_[queue_].sending; }
+  GOCCL_INLINE bool sending() const { return entries_[queue_].way % 2; }
+  GOCCL_INLINE Duct& ductOf(u32 i) const { return mesh_.duct(entries_[i].way / 2, entries_[i].way % 2, lane_); }
   GOCCL_INLINE const Entry& entry() const { return entries_[duct_.memo[0]]; }
   GOCCL_INLINE u64 offset() const { return duct_.memo[1]; }
   GOCCL_INLINE u32 following(u32 i) const { return entries_[i].next ? entries_[i].next : none; }

@@ -12,10 +12,16 @@ import (
 	"github.com/goccl/goccl/channel"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/jit"
+	"github.com/goccl/goccl/transport"
 )
 
-// MaxTransfers is the most that one group can have with other ranks.
-const MaxTransfers = 4096
+// MaxPeers is the most ranks that one rank can have transfers with, in a job of any size. It is
+// about as many as the scratch holds with the smallest slots.
+const MaxPeers = 11_900
+
+// MaxTransfers returns the most that one group can have with other ranks, in a job of this size.
+// A send and a receive with every peer always fit.
+func MaxTransfers(ranks int) int { return max(4096, 2*min(ranks-1, MaxPeers)) }
 
 // These mirror sendrecv.cu.
 const (
@@ -90,15 +96,20 @@ func New(ctx context.Context, g *channel.Group) (*Exchanger, error) {
 	return e, err
 }
 
+// Spec describes the mesh that a job's transfers go through.
+func Spec(t *transport.Topology) channel.MeshSpec {
+	spec := channel.MeshSpec{Name: "sendrecv", Bytes: meshBytes, Spare: stateBytes + MaxTransfers(t.Size)*entryBytes, Peers: MaxPeers}
+	if len(t.Nodes) > 1 {
+		spec.Bytes = networkMeshBytes
+	}
+	return spec
+}
+
 // Connect prepares for transfers with peers, as [channel.Mesh.Connect] does. The first call takes
 // the scratch.
 func (e *Exchanger) Connect(ctx context.Context, peers []int) (err error) {
 	if e.mesh == nil {
-		spec := channel.MeshSpec{Name: "sendrecv", Bytes: meshBytes, Spare: stateBytes + MaxTransfers*entryBytes}
-		if len(e.g.Topology().Nodes) > 1 {
-			spec.Bytes = networkMeshBytes
-		}
-		if e.mesh, err = e.g.Mesh(spec); err != nil {
+		if e.mesh, err = e.g.Mesh(Spec(e.g.Topology())); err != nil {
 			return err
 		}
 	}
@@ -138,7 +149,7 @@ func (e *Exchanger) Launch(stream device.Stream, transfers []Transfer, tuning al
 	args.Ptr(table)
 	args.Uint32(uint32(queues))
 	args.Uint32(uint32(jobs))
-	pack(args, entries, fewEntries)
+	e.pack(args, entries, fewEntries)
 	return stream.Launch(e.exchange, shape, args.Bytes())
 }
 
@@ -150,7 +161,7 @@ func (e *Exchanger) send(stream device.Stream, table uintptr, entries []entry) e
 		e.args.Reset()
 		e.args.Ptr(table + uintptr(first*entryBytes))
 		e.args.Uint64(uint64(len(part)))
-		pack(&e.args, part, partEntries)
+		e.pack(&e.args, part, partEntries)
 		if err := stream.Launch(e.list, shape, e.args.Bytes()); err != nil {
 			return err
 		}

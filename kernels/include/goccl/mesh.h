@@ -1,7 +1,10 @@
 // Flow-controlled messages between any two ranks, on one node or on two.
+//
+// Unlike a pipe, which a whole grid moves in step and waits on, a duct belongs to one block and is
+// polled, and within a node it needs no proxy.
 #pragma once
 
-#include <goccl/port_channel.h>
+#include <goccl/fifo.h>
 
 namespace goccl {
 
@@ -10,17 +13,16 @@ namespace goccl {
 //
 // No method waits for the peer. One thread at a time may call them; the threads that fill or read
 // a slot meet that thread before and after.
-struct alignas(256) Duct {
-  static constexpr u64 slots = 2, headerBytes = 128;
+struct alignas(64) Duct {
+  static constexpr u64 slots = 2;
 
-  char* first;      // the slots that this end uses: for a sender on another node, a copy of its own
-  u64 slotBytes;
+  char* first;       // the slots that this end uses: for a sender on another node, a copy of its own
   const u64* heard;  // the other end's count
   u64* tell;         // where this end's count goes; null if it goes through the port
-  u64 remoteOffset;  // of the receiver's slots, for the port
+  const Port* port;  // to channel.Mesh.forward
+  u32 slotBytes, headerBytes;
   u64 count;         // messages posted, or released
   u64 memo[2];       // for the kernel's own use
-  PortChannel port;
 
   // The payload of the next message to be posted, or released.
   GOCCL_INLINE char* data() const { return first + slot() + headerBytes; }
@@ -30,11 +32,9 @@ struct alignas(256) Duct {
 
   // Sends the first bytes of data(). False if the communicator has failed.
   [[nodiscard]] GOCCL_INLINE bool post(u64 tag, u64 bytes) {
-    const u64 offset = slot();
     storeRelaxed(header(), tag);
     if (tell) return advance(), true;
-    ++count;
-    return port.putWithSignal(remoteOffset + offset, first + offset - port.local.data, headerBytes + bytes);
+    return port->push({putOp | signalOp, u64(this), ++count, headerBytes + bytes});
   }
 
   // Acquire: orders the sender's writes of the slot before this end's reads.
@@ -44,11 +44,12 @@ struct alignas(256) Duct {
   // Gives the message's slot back. False if the communicator has failed.
   [[nodiscard]] GOCCL_INLINE bool release() {
     if (tell) return advance(), true;
-    ++count;
-    return port.signal();
+    return port->push({signalOp, u64(this), ++count, 0});
   }
 
  private:
+  static constexpr u16 putOp = 1, signalOp = 2;
+
   GOCCL_INLINE u64 slot() const { return count % slots * slotBytes; }
   GOCCL_INLINE u64* header() const { return reinterpret_cast<u64*>(first + slot()); }
 
@@ -59,7 +60,7 @@ struct alignas(256) Duct {
   }
 };
 
-static_assert(sizeof(Duct) == 256, "package channel lays ducts out at this distance");
+static_assert(sizeof(Duct) == 64 && sizeof(Port) == 32, "package channel lays them out at these distances");
 
 // Some lanes to each connected peer, with a duct each way in each. Made by channel.Mesh.
 struct Mesh {
@@ -68,7 +69,8 @@ struct Mesh {
   u32 lanes;
   u32 capacity;  // of a message, in bytes; a whole number of vectors
 
-  GOCCL_INLINE Duct& duct(int peer, bool sending, u32 lane) const { return ducts[(peer * lanes + lane) * 2 + sending]; }
+  // A peer's seat is its rank, unless the mesh was made for a limited number of peers.
+  GOCCL_INLINE Duct& duct(int seat, bool sending, u32 lane) const { return ducts[(seat * lanes + lane) * 2 + sending]; }
 };
 
 }  // namespace goccl

@@ -1,0 +1,25 @@
+package routed
+
+import (
+	"testing"
+
+	"github.com/goccl/goccl/algorithms/sendrecv"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/transport"
+)
+
+func TestBothMeshesServeEveryJobThatCanJoin(t *testing.T) {
+	const allReduceBytes = 28 << 20 // ring, hier, hierpacket and the mailbox
+	for ranks := 1; ranks <= 1<<16; ranks++ {
+		// A rank that is alone on its node needs the most, however the others are divided.
+		job := &transport.Topology{Size: ranks, Nodes: [][]int{{0}, {1}}[:min(ranks, 2)]}
+		collectives, transfers := meshSpec(job), sendrecv.Spec(job)
+		for _, kind := range []device.Kind{device.Host, device.CUDA} {
+			_, share := collectives.Fit(job, kind)
+			_, message := transfers.Fit(job, kind)
+			if total := collectives.Bytes + transfers.Bytes + allReduceBytes; share == 0 || message == 0 || total > 64<<20 {
+				t.Fatalf("%d ranks on %v have messages of %d and %d bytes, and %d of scratch in all", ranks, kind, share, message, total)
+			}
+		}
+	}
+}
