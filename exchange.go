@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
@@ -36,7 +35,8 @@ func Recv[T Element](c *Comm, dst *Buffer[T], peer int, opts ...Option) error {
 // Exchange queues a group of transfers, which all make progress together. Only their peers take
 // part. A rank's sends to a peer match that peer's receives in order, whichever groups they are in,
 // and each pair has one length and type. Transfers with this rank itself match within the group.
-// What is received into must be apart from the group's other buffers.
+// What is received into must be apart from the group's other buffers, or be in place: the very
+// buffer of one send to another rank, which then carries the old contents.
 //
 // A send may end before its receive begins, or may not. The first transfer with a peer waits on
 // the host for that peer's first, unless [PrepareTransfers] has connected them.
@@ -129,11 +129,14 @@ func (c *Comm) preloadExchanger(ctx context.Context) error {
 // exchange holds the latest group, in memory that is reused.
 type exchange struct {
 	*sendrecv.Exchanger
-	others          []sendrecv.Transfer
-	peers           []int
-	sent, received  []sendrecv.Transfer // with this rank itself
-	sortedByAddress []sendrecv.Transfer
-	used            tally
+	others         []sendrecv.Transfer
+	peers          []int
+	sent, received []sendrecv.Transfer // with this rank itself
+	used           tally
+
+	extents []extent
+	queued  map[queue]int
+	turns   []int // of others, each in its queue
 }
 
 // sort checks a group, and divides it into transfers with other ranks and with this one.
@@ -160,7 +163,10 @@ func (x *exchange) sort(c *Comm, transfers []Transfer) error {
 	}
 	err := x.matchOwn()
 	if err == nil {
-		err = x.checkApart()
+		err = x.checkOverlap()
+	}
+	if err == nil {
+		err = x.checkTurns()
 	}
 	if err != nil {
 		return c.errorf("%w", err)
@@ -177,31 +183,6 @@ func (x *exchange) matchOwn() error {
 		if want := x.received[i].Tag(); t.Tag() != want {
 			return fmt.Errorf("%w: this rank sends itself %s, but receives %s; they must match in order",
 				ErrMismatch, sendrecv.Describe(t.Tag()), sendrecv.Describe(want))
-		}
-	}
-	return nil
-}
-
-// checkApart refuses a receive into memory that another transfer uses.
-func (x *exchange) checkApart() error {
-	all := append(append(x.sortedByAddress[:0], x.others...), x.sent...)
-	for i, t := range x.received {
-		if t.Ptr != x.sent[i].Ptr { // in place, nothing is written
-			all = append(all, t)
-		}
-	}
-	slices.SortFunc(all, func(a, b sendrecv.Transfer) int { return cmp.Compare(a.Ptr, b.Ptr) })
-	x.sortedByAddress = all
-	var used, written uintptr // the ends so far
-	for _, t := range all {
-		if t.Count == 0 {
-			continue
-		}
-		if t.Ptr < written || t.Ptr < used && !t.Sending {
-			return fmt.Errorf("a group receives into memory at %#x that another of its transfers uses; use buffers that are apart", t.Ptr)
-		}
-		if used = max(used, t.Ptr+uintptr(t.Bytes())); !t.Sending {
-			written = t.Ptr + uintptr(t.Bytes())
 		}
 	}
 	return nil

@@ -1,8 +1,13 @@
 package sendrecv
 
-import "github.com/goccl/goccl/jit"
+import (
+	"slices"
 
-// entry is a transfer in its queue, which holds those with one peer in one direction.
+	"github.com/goccl/goccl/jit"
+)
+
+// entry is a transfer in its queue, which holds those with one peer in one direction. Its Replaces
+// counts entries.
 type entry struct {
 	Transfer
 	next int // 0 after the last
@@ -18,7 +23,8 @@ func (t Transfer) queue() int {
 type queues struct {
 	entries []entry
 	latest  []int // one more than each queue's last entry; zeros between calls
-	later   []Transfer
+	later   []int // transfers that are not the first of their queue
+	places  []int // of each transfer, among the entries
 }
 
 // arrange returns entries that begin with the first of each queue, and the number of queues.
@@ -27,17 +33,23 @@ func (q *queues) arrange(transfers []Transfer, ranks int) ([]entry, int) {
 		q.latest = make([]int, 2*ranks)
 	}
 	q.entries, q.later = q.entries[:0], q.later[:0]
-	for _, t := range transfers {
+	q.places = slices.Grow(q.places[:0], len(transfers))[:len(transfers)]
+	for i, t := range transfers {
 		if q.latest[t.queue()] == 0 {
-			q.add(t)
+			q.add(i, t)
 		} else {
-			q.later = append(q.later, t)
+			q.later = append(q.later, i)
 		}
 	}
 	count := len(q.entries)
-	for _, t := range q.later {
-		q.entries[q.latest[t.queue()]-1].next = len(q.entries)
-		q.add(t)
+	for _, i := range q.later {
+		q.entries[q.latest[transfers[i].queue()]-1].next = len(q.entries)
+		q.add(i, transfers[i])
+	}
+	for i, t := range transfers {
+		if t.Replaces != 0 {
+			q.entries[q.places[i]].Replaces = q.places[t.Replaces-1] + 1
+		}
 	}
 	for _, first := range q.entries[:count] {
 		q.latest[first.queue()] = 0
@@ -45,7 +57,8 @@ func (q *queues) arrange(transfers []Transfer, ranks int) ([]entry, int) {
 	return q.entries, count
 }
 
-func (q *queues) add(t Transfer) {
+func (q *queues) add(i int, t Transfer) {
+	q.places[i] = len(q.entries)
 	q.entries = append(q.entries, entry{Transfer: t})
 	q.latest[t.queue()] = len(q.entries)
 }
@@ -57,7 +70,7 @@ func (e *Exchanger) pack(args *jit.Args, entries []entry, size int) {
 		args.Uint64(uint64(t.Bytes()))
 		args.Uint64(t.Tag())
 		args.Uint32(uint32(t.next | t.Peer<<16))
-		args.Uint32(uint32(2*e.mesh.Seat(t.Peer) + t.queue()%2))
+		args.Uint32(uint32(2*e.mesh.Seat(t.Peer) + t.queue()%2 | t.Replaces<<16))
 	}
 	for range (size - len(entries)) * entryBytes / 8 {
 		args.Uint64(0)

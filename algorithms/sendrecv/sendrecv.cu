@@ -6,14 +6,16 @@
 
 using namespace goccl;
 
-// A queue holds the transfers with one peer in one direction. Queue i starts with entry i.
+// A queue holds the transfers with one peer in one direction. Queue i starts with entry i, and
+// goes on to higher ones.
 struct Entry {
   char* data;
   u64 bytes;
   u64 tag;   // the count and the type, which both ends must have alike
   u16 next;  // in its queue; 0 after the last
   u16 peer;
-  u16 way;  // twice the peer's seat, and one more for a send
+  u16 way;       // twice the peer's seat, and one more for a send
+  u16 replaces;  // for a receive in place, one more than the entry of its send
 };
 
 template <int Size>
@@ -39,7 +41,7 @@ class Job {
 
   GOCCL_INLINE int peer() const { return entries_[queue_].peer; }
   GOCCL_INLINE bool done() const { return duct_.memo[0] == none; }
-  GOCCL_INLINE bool ready() const { return sending() ? duct_.hasRoom() : duct_.hasMessage(); }
+  GOCCL_INLINE bool ready() const { return sending() ? duct_.hasRoom() : duct_.hasMessage() && vacated(); }
 
   GOCCL_INLINE void start() { seek(queue_); }
 
@@ -82,6 +84,14 @@ class Job {
   GOCCL_INLINE u64 offset() const { return duct_.memo[1]; }
   GOCCL_INLINE u32 following(u32 i) const { return entries_[i].next ? entries_[i].next : none; }
 
+  // Whether the next message's place has been sent, if it is to be. Go has given that job to this block.
+  GOCCL_INLINE bool vacated() const {
+    if (entry().replaces == 0) return true;
+    const u32 send = entry().replaces - 1;
+    const u64* const memo = ductOf(send).memo;
+    return memo[0] > send || (memo[0] == send && memo[1] > offset());
+  }
+
   // Finds the first entry from i on that has a message for this lane. The first lane has one even
   // for an empty transfer.
   GOCCL_INLINE void seek(u32 i) {
@@ -98,10 +108,10 @@ class Job {
 };
 
 // Serves jobs blockIdx.x, blockIdx.x + gridDim.x and so on. Its first thread picks the messages.
-GOCCL_INLINE void serve(const Mesh& mesh, Watch* watch, State* state, const Entry* entries, u32 queues, u32 jobs) {
+GOCCL_INLINE void serve(const Mesh& mesh, Watch* watch, State* state, const Entry* entries, u32 lanes, u32 jobs) {
   __shared__ Job::Copy message;
   const bool leader = threadIdx.x == 0;
-  const auto job = [&](u32 j) { return Job(mesh, entries, j % queues, j / queues); };
+  const auto job = [&](u32 j) { return Job(mesh, entries, j / lanes, j % lanes); };
   const auto after = [&](u32 j) { return j + gridDim.x < jobs ? j + gridDim.x : blockIdx.x; };
   for (u32 j = blockIdx.x + threadIdx.x * gridDim.x; j < jobs; j += blockDim.x * gridDim.x) job(j).start();
   __syncthreads();
@@ -132,7 +142,7 @@ GOCCL_INLINE void serve(const Mesh& mesh, Watch* watch, State* state, const Entr
 
 // The entries are in table or, if that is null, in few.
 extern "C" __global__ void __launch_bounds__(512, 1)
-exchange(const __grid_constant__ Mesh mesh, Watch* watch, State* state, const Entry* table, u32 queues, u32 jobs,
+exchange(const __grid_constant__ Mesh mesh, Watch* watch, State* state, const Entry* table, u32 lanes, u32 jobs,
          const __grid_constant__ Entries<16> few) {
   u64* const labelToken = &watch->label[labelWords - 1];
   bool refused = false;
@@ -145,7 +155,7 @@ exchange(const __grid_constant__ Mesh mesh, Watch* watch, State* state, const En
     if (blockIdx.x == 0) watch->trace->record(detail::Trace::exchange, nanoseconds(), launch);
 #endif
   }
-  if (!__syncthreads_or(refused)) serve(mesh, watch, state, table ? table : few.entry, queues, jobs);
+  if (!__syncthreads_or(refused)) serve(mesh, watch, state, table ? table : few.entry, lanes, jobs);
   if (threadIdx.x == 0) {
     addRelaxed(labelToken, ~u64(0));
     detail::depart(&state->finished, watch);

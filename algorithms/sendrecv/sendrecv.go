@@ -54,6 +54,9 @@ type Transfer struct {
 	Type    algorithms.Type
 	Peer    int
 	Sending bool
+	// Replaces, if not 0, makes a receive in place: it is one more than the index in the group of a
+	// send of the same memory. Each part is received once it has been sent.
+	Replaces int
 }
 
 // Bytes returns the transfer's size.
@@ -120,17 +123,22 @@ func (e *Exchanger) Connect(ctx context.Context, peers []int) (err error) {
 // last given to the group's Order. The two ends of a transfer need not have the same tuning.
 func (e *Exchanger) Launch(stream device.Stream, transfers []Transfer, tuning algorithms.Tuning) error {
 	entries, queues := e.queues.arrange(transfers, e.g.Size())
-	longest := 0
+	longest, inPlace := 0, false
 	for _, t := range transfers {
-		longest = max(longest, t.Bytes())
+		longest, inPlace = max(longest, t.Bytes()), inPlace || t.Replaces != 0
 	}
 	capacity := e.mesh.Capacity()
-	jobs := queues * min(max((longest+capacity-1)/capacity, 1), e.mesh.Lanes())
+	lanes := min(max((longest+capacity-1)/capacity, 1), e.mesh.Lanes())
+	jobs := queues * lanes
 	if tuning.Blocks == 0 && !e.shaper.OnHost() {
 		tuning.Blocks = usualBlocks
 	}
 	// Each block needs a job, and the peers' blocks need room.
 	tuning.Blocks = min(tuning.Blocks, jobs, e.g.MaxBlocks())
+	// A receive in place watches its send, so all jobs of a lane must fall to one block.
+	for inPlace && tuning.Blocks > 1 && lanes%tuning.Blocks != 0 {
+		tuning.Blocks--
+	}
 	shape := e.shaper.Shape(tuning, tuning.Blocks*min(longest, capacity)/e.g.VectorBytes(), 1)
 
 	var table uintptr
@@ -147,7 +155,7 @@ func (e *Exchanger) Launch(stream device.Stream, transfers []Transfer, tuning al
 	args.Ptr(e.g.Watch())
 	args.Ptr(e.mesh.Spare())
 	args.Ptr(table)
-	args.Uint32(uint32(queues))
+	args.Uint32(uint32(lanes))
 	args.Uint32(uint32(jobs))
 	e.pack(args, entries, fewEntries)
 	return stream.Launch(e.exchange, shape, args.Bytes())

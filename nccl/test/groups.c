@@ -111,6 +111,16 @@ static void collectives(void) {
     OK(ncclRecv(DST + peer * count, count, ncclFloat, peer, ON(r)));
   });
   CHECK("sends to all", dst, UP_TO(all, input(i / count, r * count + i % count)));
+  GROUP(EACH(peer) {
+    OK(ncclSend(SRC + peer * count, count, ncclFloat, peer, ON(r)));
+    OK(ncclRecv(SRC + peer * count, count, ncclFloat, peer, ON(r)));
+  });
+  CHECK("sends to all in place", src, i < all ? input(i / count, r * count + i % count) : input(r, i));
+  GROUP({  // as nccl-tests' sendrecv does
+    OK(ncclSend(SRC, all, ncclFloat, NEXT(r), ON(r)));
+    OK(ncclRecv(SRC, all, ncclFloat, PREVIOUS(r), ON(r)));
+  });
+  CHECK("a ring in place", src, input(i < all ? PREVIOUS(r) : r, i));
 }
 
 static void ops(void) {
