@@ -1,9 +1,12 @@
 package goccl_test
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -38,6 +41,25 @@ func TestACycleOfTransfersNeedsOnlyOneBlock(t *testing.T) {
 			shift(t, c, n, goccl.WithTuning(algorithms.Tuning{Blocks: c.Rank()}))
 		}
 	}, append(transferJobs(), job(1, 0), job(2, 0))...)
+}
+
+// Rank 0 has what it is to receive long before rank 1 takes what it sends.
+func TestTransfersInPlace(t *testing.T) {
+	onJobs(t, func(t *testing.T, c *goccl.Comm) {
+		me, next, previous := c.Rank(), (c.Rank()+1)%3, (c.Rank()+2)%3
+		b := alloc[int32](t, c, beyondDucts)
+		small, large := b.Slice(0, 5), b.Slice(5, b.Len())
+		succeeds(t, goccl.PrepareTransfers(c, next, previous))
+		for _, blocks := range []int{0, 3} {
+			fill(t, b, func(i int) int { return datum(me, i) })
+			if me == 1 {
+				time.Sleep(50 * time.Millisecond)
+			}
+			group := []goccl.Transfer{goccl.RecvFrom(small, previous), goccl.RecvFrom(large, previous), goccl.SendTo(small, next), goccl.SendTo(large, next)}
+			succeeds(t, goccl.Exchange(c, group, goccl.WithTuning(algorithms.Tuning{Blocks: blocks})))
+			holds(t, b, "the buffer", func(i int) int { return datum(previous, i) })
+		}
+	}, transferJobs()...)
 }
 
 // Every rank draws the same messages. Each lists its ends in an order of its own, in which only
@@ -212,6 +234,52 @@ func TestATransferDoesNotWaitForEver(t *testing.T) {
 	}
 }
 
+// Rank 0 waits for rank 1, which waits for rank 2, which is idle and on another node.
+func TestATimeoutSaysThatARankIsInATransfer(t *testing.T) {
+	for waiter, connected := range map[string]bool{"a kernel": true, "connecting for a first send or receive": false} {
+		t.Run(waiter, func(t *testing.T) {
+			t.Parallel()
+			err := chainOfReceives(t, connected)
+			for tries := 0; tries < 3 && strings.Contains(err.Error(), "does not answer"); tries++ {
+				err = chainOfReceives(t, connected) // the machine was too busy
+			}
+			says(t, err, waiter+" waited 3s for rank 1", "rank 1 waits for rank 2 in a send or receive", "rank 2 has started no collective")
+			if failure, ok := errors.AsType[*goccl.Error](err); !ok || !slices.Equal(failure.Peers, []int{2}) {
+				t.Errorf("want rank 2 alone to be blamed; got %#v", err)
+			}
+		})
+	}
+}
+
+// chainOfReceives returns rank 0's timeout.
+func chainOfReceives(t *testing.T, connected bool) error {
+	warm := func(c *goccl.Comm) error { return goccl.PrepareTransfers(c, 0) }
+	succeeds(t, goccl.Run(t.Context(), hostConfig(1), warm)) // so that no timeout covers a compilation
+	comms, errs := initAll(t, 3, func(cfg *goccl.Config) {
+		if cfg.RanksPerNode, cfg.Net, cfg.Timeout = 2, "tcp", time.Minute; cfg.Rank == 0 {
+			cfg.Timeout = 3 * time.Second
+		}
+	})
+	succeeds(t, errors.Join(errs...))
+	var ranks sync.WaitGroup
+	for rank, c := range comms {
+		ranks.Go(func() {
+			b, err := goccl.WrapSlice(c, make([]int32, 10))
+			if err == nil && connected {
+				err = goccl.PrepareTransfers(c, 0, 1, 2)
+			}
+			if err == nil && rank < 2 {
+				err = cmp.Or(goccl.Recv(c, b, rank+1), c.Sync(t.Context()))
+			}
+			errs[rank] = err
+		})
+	}
+	if ranks.Wait(); !errors.Is(errs[0], goccl.ErrTimeout) {
+		t.Fatalf("want a timeout; got %v", errs[0])
+	}
+	return errs[0]
+}
+
 func TestAStalledTransferIsNotBlamedOnTheLatestCollective(t *testing.T) {
 	err := goccl.Run(t.Context(), job(2, 0), func(c *goccl.Comm) error {
 		b := alloc[int32](t, c, 10)
@@ -251,6 +319,13 @@ func TestExchangeRefusesBadInput(t *testing.T) {
 		says(t, group(goccl.SendTo(b.Slice(0, 3), me), goccl.RecvFrom(b.Slice(4, 8), me)), "mismatch", "3 × int32", "4 × int32")
 		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b.Slice(19, 20), peer)), "apart")
 		says(t, group(goccl.SendTo(b.Slice(5, 6), peer), goccl.RecvFrom(b, peer)), "apart")
+		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b.Slice(0, 19), peer)), "apart")
+		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b, peer), goccl.SendTo(b, peer)), "apart")
+		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b, peer), goccl.RecvFrom(b, peer)), "apart")
+		says(t, group(goccl.SendTo(b, me), goccl.RecvFrom(b, me), goccl.RecvFrom(b, peer)), "apart")
+		x, y := b.Slice(0, 10), b.Slice(10, 20)
+		says(t, group(goccl.SendTo(x, peer), goccl.SendTo(y, peer), goccl.RecvFrom(y, peer), goccl.RecvFrom(x, peer)),
+			"receive 1 from", "send 2 to", "deadlock")
 		says(t, group(slices.Repeat([]goccl.Transfer{goccl.SendTo(b, peer)}, sendrecv.MaxTransfers(2)+1)...), "at most")
 		succeeds(t, errors.Join(group(), group(goccl.SendTo(b, me), goccl.RecvFrom(b, me))))
 	})

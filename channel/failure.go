@@ -51,7 +51,7 @@ func (g *Group) diagnose(why watch.Failure, peer int) error {
 	failure := &fault.Error{Kind: fault.ErrAborted, Rank: g.Rank()}
 	switch why {
 	case watch.Timeout:
-		return g.diagnoseTimeout(peer)
+		return g.diagnoseTimeout("a kernel", peer)
 	case watch.Transfer:
 		return g.diagnoseTransfer(peer)
 	case watch.Overlap:
@@ -71,8 +71,9 @@ func (g *Group) diagnose(why watch.Failure, peer int) error {
 	return failure
 }
 
-// diagnoseTimeout follows the chain of waits to the ranks that are not themselves waiting.
-func (g *Group) diagnoseTimeout(peer int) error {
+// diagnoseTimeout follows the chain of waits to the ranks that are not themselves waiting. waiter
+// is what gave up, if that was no call.
+func (g *Group) diagnoseTimeout(waiter string, peer int) error {
 	mine := g.monitor.state()
 	waited := union(mine.Waiting, []int{peer})
 	waited = slices.DeleteFunc(waited, func(rank int) bool { return rank == g.Rank() })
@@ -80,7 +81,7 @@ func (g *Group) diagnoseTimeout(peer int) error {
 	if mine.Call != nil && mine.Running {
 		fmt.Fprintf(&text, "call %d, %s,", mine.Call.Number, mine.Text)
 	} else {
-		text.WriteString("a kernel")
+		text.WriteString(waiter)
 	}
 	if len(waited) == 0 {
 		fmt.Fprintf(&text, " waited %v for its own blocks or its proxy; launch no more blocks than can be resident, or raise Timeout", g.cfg.Timeout)

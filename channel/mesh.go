@@ -112,6 +112,7 @@ func (m *Mesh) PackArg(args *jit.Args) {
 type meshPeer struct {
 	rank, seat        int
 	inbox, theirInbox int
+	met               atomic.Bool
 
 	mapped uintptr // on this node: the peer's mesh
 

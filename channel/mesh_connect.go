@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/jit"
 	"github.com/goccl/goccl/proxy"
 )
@@ -58,6 +59,10 @@ func (m *Mesh) connect(ctx context.Context, ranks []int) (err error) {
 			return err
 		}
 	}
+	alone := ctx.Value(setUpKey{m.g}) == nil // in a set-up, the peers are known to be here
+	if alone {
+		defer m.g.monitor.awaitOnHost(func() []int { return unmet(peers) })()
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	dials := make(chan struct{}, mostDials)
@@ -66,11 +71,17 @@ func (m *Mesh) connect(ctx context.Context, ranks []int) (err error) {
 		meetings.Go(func() {
 			if err := m.meet(ctx, p, dials); err != nil {
 				cancel(err)
+			} else {
+				p.met.Store(true)
 			}
 		})
 	}
 	if meetings.Wait(); ctx.Err() != nil {
-		return context.Cause(ctx)
+		err = context.Cause(ctx)
+		if absent, ok := errors.AsType[*absentError](err); ok && alone && m.g.Err() == nil {
+			return m.g.diagnoseTimeout("connecting for a first send or receive", absent.rank)
+		}
+		return err
 	}
 	for _, p := range peers {
 		m.seated[p.seat].Store(p)
@@ -79,6 +90,30 @@ func (m *Mesh) connect(ctx context.Context, ranks []int) (err error) {
 		}
 	}
 	return nil
+}
+
+func unmet(peers []*meshPeer) (ranks []int) {
+	for _, p := range peers {
+		if !p.met.Load() {
+			ranks = append(ranks, p.rank)
+		}
+	}
+	return ranks
+}
+
+// absentError is a timeout before a peer had made its offer.
+type absentError struct {
+	error
+	rank int
+}
+
+func (e *absentError) Unwrap() error { return e.error }
+
+func (p *meshPeer) noOffer(err error) error {
+	if errors.Is(err, fault.ErrTimeout) {
+		return &absentError{err, p.rank}
+	}
+	return err
 }
 
 func (m *Mesh) near(peer int) bool {
@@ -149,7 +184,7 @@ func (m *Mesh) meetNear(ctx context.Context, p *meshPeer, tag int, offer []byte)
 	}
 	theirs, files, err := m.g.endpoint.RecvFiles(ctx, p.rank, tag)
 	if err != nil {
-		return nil, err
+		return nil, p.noOffer(err)
 	}
 	for _, file := range files {
 		defer file.Close()
@@ -167,7 +202,7 @@ func (m *Mesh) meetFar(ctx context.Context, p *meshPeer, tag int, offer []byte, 
 		return nil, err
 	}
 	if p.remote, err = g.endpoint.Receive(ctx, p.rank, tag); err != nil {
-		return nil, err
+		return nil, p.noOffer(err)
 	}
 	dials <- struct{}{} // a dial does not wait for the peer to call anything
 	p.conn, err = g.endpoint.Connect(ctx, p.rank)

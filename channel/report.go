@@ -3,7 +3,11 @@ package channel
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/watch"
@@ -82,10 +86,45 @@ func (r *report) activity() string {
 		return "does not answer (is its process stopped?)"
 	case r.SetUp != "":
 		return r.SetUp + " and waits there"
-	case r.Call == nil:
-		return "has started no call"
-	case len(r.Waiting) > 0:
+	case len(r.Waiting) > 0 && r.Running && r.Call != nil:
 		return fmt.Sprintf("waits in call %d for %s", r.Call.Number, rankList(r.Waiting))
+	case len(r.Waiting) > 0:
+		return fmt.Sprintf("waits for %s in a send or receive, or in a kernel of its own", rankList(r.Waiting))
+	case r.Call == nil: // transfers hide the latest call's label while they run
+		return "has started no collective, or is busy with a send or receive"
 	}
 	return fmt.Sprintf("last started call %d, %s", r.Call.Number, r.Text)
+}
+
+// awaitOnHost makes this rank's reports say that it waits for the ranks that missing returns,
+// outside any call, until stop is called.
+func (m *monitor) awaitOnHost(missing func() []int) (stop func()) {
+	never := time.Now().Add(math.MaxInt64) // unlike a kernel's marks, these must not lapse
+	var last *watch.Label
+	mark := func(peers []int) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		maps.DeleteFunc(m.stalled, func(_ int, seen time.Time) bool { return seen.Equal(never) })
+		for _, peer := range peers {
+			m.stalled[peer] = never
+		}
+		if peers != nil && m.label == last { // a call that was still stalled would have left a new one
+			m.label = nil
+		}
+		last = m.label
+	}
+	quit := make(chan struct{})
+	var marking sync.WaitGroup
+	marking.Go(func() {
+		for {
+			select {
+			case <-time.After(freshFor):
+				mark(missing())
+			case <-quit:
+				mark(nil)
+				return
+			}
+		}
+	})
+	return func() { close(quit); marking.Wait() }
 }
