@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -15,8 +14,6 @@ import (
 	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/jit"
 )
-
-const module, checkout = "github.com/goccl/goccl", "../.."
 
 // A block of code names its file after its language. Blocks of commands are in sh.
 var codeBlock = regexp.MustCompile("(?ms)^```(\\w+) ?(\\S*)\n(.*?)^```$")
@@ -44,35 +41,29 @@ func readTutorial(t *testing.T) (files fstest.MapFS, commands []string) {
 
 func TestTutorialAsAModuleOfItsOwn(t *testing.T) {
 	files, commands := readTutorial(t)
-	root, err := filepath.Abs(checkout)
-	sums, readErr := os.ReadFile(filepath.Join(root, "go.sum"))
-	files["go.sum"] = &fstest.MapFile{Data: sums}
-	dir := t.TempDir()
-	if err := cmp.Or(err, readErr, os.CopyFS(dir, files)); err != nil {
+	sh := newShell(t, t.TempDir())
+	if err := os.CopyFS(sh.dir, files); err != nil {
 		t.Fatal(err)
 	}
-	// The checkout and the module cache stand in for the network. -mod=mod does tidy's work.
-	offline := map[string]string{
-		"mkdir mine && cd mine": "true",
-		"go get " + module:      "go mod edit -require " + module + "@v0.0.0 -replace " + module + `="$CHECKOUT"`,
-		"go mod tidy":           "true",
-	}
+	offline := map[string]string{"mkdir mine && cd mine": "true", "go get " + module: getCheckout, "go mod tidy": "true"}
 	var all string
 	for _, line := range commands {
-		cmd := exec.CommandContext(t.Context(), "sh", "-c", cmp.Or(offline[line], line))
-		cmd.Dir = dir
-		cmd.Env = append(cmd.Environ(), "CHECKOUT="+root, "GOFLAGS=-mod=mod -buildvcs=false", "GOPROXY=off", "GOWORK=off", "GOCCL_DEVICE=host")
-		out, err := cmd.CombinedOutput()
-		if err != nil {
-			t.Fatalf("%s: %v\n%s", line, err, out)
-		}
-		all += string(out)
+		all += sh.run(t, cmp.Or(offline[line], line))
 	}
 	for _, want := range []string{"memory channels: 4 ranks", "port channels: 4 ranks", "--- PASS: TestByName", "--- PASS: TestPromises"} {
 		if !strings.Contains(all, want) {
 			t.Errorf("no %q in:\n%s", want, all)
 		}
 	}
+	t.Run("its own command", func(t *testing.T) { benchAndTunePull(t, sh) })
+}
+
+// benchAndTunePull builds the command that the tutorial ends with, in the tutorial's module.
+func benchAndTunePull(t *testing.T, sh shell) {
+	sh.run(t, `cp "$CHECKOUT/test/outside/testdata/own_command.go" . && go install .`)
+	sh.run(t, "mine bench -g 2 --algo pull --sizes 1K"+once, " pull", allRight)
+	sh.run(t, "mine tune -g 2 --output tuning.json --sizes 1K"+once)
+	sh.run(t, "cat tuning.json", `"pull"`)
 }
 
 func TestTutorialShowsTheExample(t *testing.T) {
