@@ -35,14 +35,19 @@ type ID = bootstrap.ID
 func NewID() (ID, error) { return bootstrap.NewID() }
 
 // ConfigFromEnv reads the rank, the size and rank 0's address from the variables of goccl launch,
-// torchrun, Open MPI, MPICH or Slurm. With none of them, the error matches bootstrap.ErrNoLauncher.
+// torchrun, Open MPI, MPICH or Slurm. With none of them, the error matches [ErrNoLauncher].
 func ConfigFromEnv() (Config, error) {
 	found, err := bootstrap.FromEnv()
 	return Config{Rank: found.Rank, Size: found.Size, ID: found.ID, Addr: found.Addr}, err
 }
 
 // settle fills in from the environment what cfg leaves open, and checks the values.
-func (cfg *Config) settle() error {
+func (cfg *Config) settle() (err error) {
+	if cfg.Timeout == 0 {
+		if cfg.Timeout, err = settings.Timeout(); err != nil {
+			return err
+		}
+	}
 	if cfg.Net == "" {
 		cfg.Net = os.Getenv("GOCCL_NET")
 	}
@@ -50,7 +55,6 @@ func (cfg *Config) settle() error {
 	for _, err := range []error{
 		fromEnv(&cfg.RanksPerNode, "GOCCL_RANKS_PER_NODE", "a whole number", strconv.Atoi),
 		fromEnv(&cfg.MaxBlocks, "GOCCL_MAX_BLOCKS", "a whole number", strconv.Atoi),
-		fromEnv(&cfg.Timeout, "GOCCL_TIMEOUT", "seconds, or a duration such as 90s or 5m", parseDuration),
 		fromEnv(&cfg.Logger, "GOCCL_LOG", "debug, info, warn or error", func(text string) (*slog.Logger, error) {
 			return nil, level.UnmarshalText([]byte(text))
 		}),
@@ -86,11 +90,4 @@ func fromEnv[T comparable](field *T, name, want string, parse func(string) (T, e
 		return fmt.Errorf("%s is %q; use %s", name, text, want)
 	}
 	return nil
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	return time.ParseDuration(text)
 }

@@ -1,6 +1,9 @@
 package goccl
 
-import "github.com/goccl/goccl/fault"
+import (
+	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/fault"
+)
 
 // Error is a failure that ends a communicator. It names the ranks involved.
 type Error = fault.Error
@@ -12,3 +15,6 @@ var (
 	ErrMismatch = fault.ErrMismatch
 	ErrAborted  = fault.ErrAborted
 )
+
+// ErrNoLauncher is matched by the error of [ConfigFromEnv] in a process that no launcher started.
+var ErrNoLauncher = bootstrap.ErrNoLauncher

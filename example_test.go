@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl"
-	"github.com/goccl/goccl/bootstrap"
 )
 
 // Four ranks in one process add up their vectors. Leave Device out to use GPUs where there are any.
@@ -43,7 +42,7 @@ func Example() {
 // program is a job of one.
 func ExampleInit() {
 	cfg, err := goccl.ConfigFromEnv()
-	if errors.Is(err, bootstrap.ErrNoLauncher) {
+	if errors.Is(err, goccl.ErrNoLauncher) {
 		cfg = goccl.Config{Size: 1, Device: "host"}
 	} else if err != nil {
 		log.Fatal(err)

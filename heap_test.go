@@ -40,6 +40,17 @@ func TestFreedNeighboursAreJoinedAndCleared(t *testing.T) {
 	})
 }
 
+func TestScratchCannotBeFreed(t *testing.T) {
+	g := alone(t).Group()
+	scratch, err := g.Scratch(t.Context(), "kept", 1024)
+	succeeds(t, err)
+	freeing := scratch.Free()
+	other, err := g.Alloc(t.Context(), 1024)
+	if succeeds(t, err); freeing == nil || other.Region() == scratch.Region() {
+		t.Errorf("freeing gave %v; the scratch is %v and the next buffer %v", freeing, scratch.Region(), other.Region())
+	}
+}
+
 func TestManySmallBuffersShareDescriptors(t *testing.T) {
 	c := alone(t)
 	before := descriptors(t)

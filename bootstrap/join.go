@@ -12,12 +12,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/launch/lifeline"
+	"github.com/goccl/goccl/internal/settings"
 )
-
-const defaultTimeout = 10 * time.Minute
 
 // Config says who a rank is and where it meets the others. With neither ID nor Addr, the address
 // is GOCCL_ADDR; a job of one rank needs none.
@@ -34,7 +32,7 @@ func (cfg Config) withDefaults() (Config, error) {
 	if !byID {
 		cfg.Addr = cmp.Or(cfg.Addr, os.Getenv("GOCCL_ADDR"))
 	}
-	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	cfg.Timeout = cmp.Or(cfg.Timeout, settings.DefaultTimeout)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	switch {
 	case cfg.Size < 1 || cfg.Size > maxRanks:
@@ -97,7 +95,7 @@ func (s *Session) join(ctx context.Context, cfg Config) error {
 	conn, err := v.dial(ctx, cfg, deadline)
 	if err != nil {
 		if v.hub != nil && !errors.Is(err, auth.ErrSecret) {
-			v.hub.abandon(fault.From(cfg.Rank, err))
+			v.hub.abandon(faultOf(cfg.Rank, err))
 		}
 		return err
 	}

@@ -94,10 +94,11 @@ func (s *Session) Err() error {
 	return s.err // never written again
 }
 
-// Abort fails the session on every rank with [fault.From] of err, unless it has already failed or
-// is closed. It never blocks. Call Close before exiting, so that the others get the reason.
+// Abort fails the session on every rank with the [*fault.Error] inside err, or else as an abort by
+// this rank, unless it has already failed or is closed. It never blocks. Call Close before exiting,
+// so that the others get the reason.
 func (s *Session) Abort(err error) {
-	e := fault.From(s.rank, err)
+	e := faultOf(s.rank, err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.abort(e)
@@ -201,7 +202,7 @@ func (s *Session) handle(k kind, body []byte) error {
 		}
 	case s.ended() != nil:
 	case k == kindRefusal:
-		s.fail(fault.From(s.rank, refusal(body)))
+		s.fail(faultOf(s.rank, refusal(body)))
 	case k == kindFault:
 		e, err := decodeFault(body)
 		if err != nil {

@@ -74,7 +74,7 @@ var strangers = map[string]func(*testing.T, Config, *hub){
 	"bad hello": func(t *testing.T, _ Config, h *hub) {
 		wantText(t, knock(t, h, hello{version: protocolVersion, rank: 3, size: 3}.encode()), "malformed")
 	},
-	"no hello":        func(t *testing.T, _ Config, h *hub) { _ = knock(t, h, encodeFault(fault.From(2, nil))) },
+	"no hello":        func(t *testing.T, _ Config, h *hub) { _ = knock(t, h, encodeFault(faultOf(2, nil))) },
 	"oversized frame": func(t *testing.T, _ Config, h *hub) { _ = knock(t, h, []byte{byte(kindHello), 0, 1, 0, 0}) },
 }
 

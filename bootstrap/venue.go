@@ -146,13 +146,6 @@ func (v venue) dialOnce(ctx context.Context) (*net.TCPConn, error) {
 	return conn.(*net.TCPConn), nil
 }
 
-func nameHub(hosts []int) string {
-	if len(hosts) == 0 {
-		return "the process that made the ID"
-	}
-	return "the process of " + nameRanks(hosts)
-}
-
 // listenTCP opens a hub's listener. Go would make it a multipath one.
 func listenTCP(addr *net.TCPAddr) (*net.TCPListener, error) {
 	var lc net.ListenConfig

@@ -10,26 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goccl/goccl/device"
-	"github.com/goccl/goccl/jit"
 )
-
-// Window is the same memory on every rank of a node, as kernels of this rank see it. As a
-// kernel's parameter it is a goccl::Window.
-type Window struct {
-	first, stride uintptr
-}
-
-// At returns the address of the copy that belongs to the rank at this place on the node.
-func (w Window) At(place int) uintptr { return w.first + uintptr(place)*w.stride }
-
-// Add returns the window that starts this many bytes further in.
-func (w Window) Add(offset int) Window { return Window{w.first + uintptr(offset), w.stride} }
-
-// PackArg implements [jit.Packer].
-func (w Window) PackArg(args *jit.Args) {
-	args.Ptr(w.first)
-	args.Uint64(uint64(w.stride))
-}
 
 // chunk is one segment from each rank of a node, mapped side by side.
 type chunk struct {
@@ -78,23 +59,33 @@ func (g *Group) mapChunk(ctx context.Context, c *chunk) error {
 		if peer == g.Rank() {
 			continue
 		}
-		_, files, err := g.endpoint.RecvFiles(ctx, peer, tag)
+		file, err := g.recvFile(ctx, peer, tag)
 		if err != nil {
 			return err
 		}
-		for _, file := range files {
-			segments[place].File = file
-			received.Segments = append(received.Segments, segments[place])
-		}
-		if len(files) != 1 {
-			return fmt.Errorf("rank %d sent %d segments in place of one; run one version of goccl on all ranks", peer, len(files))
-		}
+		segments[place].File = file
+		received.Segments = append(received.Segments, segments[place])
 	}
 	var err error
 	if c.mapping, err = g.dev.MapSegments(segments); err == nil {
 		c.Window = Window{c.mapping.Ptr, uintptr(c.size)}
 	}
 	return err
+}
+
+// recvFile receives a parcel that must hold one file.
+func (g *Group) recvFile(ctx context.Context, peer, tag int) (*os.File, error) {
+	_, files, err := g.endpoint.RecvFiles(ctx, peer, tag)
+	if err != nil {
+		return nil, err
+	}
+	if len(files) == 1 {
+		return files[0], nil
+	}
+	for _, file := range files {
+		_ = file.Close()
+	}
+	return nil, fmt.Errorf("rank %d sent %d files in place of one; run one version of goccl on all ranks", peer, len(files))
 }
 
 func (c *chunk) close() error {

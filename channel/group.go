@@ -19,13 +19,11 @@ import (
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/cudrv"
+	"github.com/goccl/goccl/internal/settings"
 	"github.com/goccl/goccl/internal/trace"
 	"github.com/goccl/goccl/internal/watch"
-	"github.com/goccl/goccl/jit"
 	"github.com/goccl/goccl/transport"
 )
-
-const defaultTimeout = 10 * time.Minute
 
 // Each kind of message between groups has its own range of tags.
 const (
@@ -87,7 +85,7 @@ func Open(ctx context.Context, session *bootstrap.Session, cfg Config) (*Group, 
 	if session == nil {
 		return nil, errors.New("a group needs a session; get one from bootstrap.Join")
 	}
-	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	cfg.Timeout = cmp.Or(cfg.Timeout, settings.DefaultTimeout)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("rank", session.Rank())
 	if cfg.Describe == nil {
 		cfg.Describe = func(s Signature) string { return fmt.Sprintf("%x", s) }
@@ -173,25 +171,6 @@ func (g *Group) Stream() device.Stream { return g.stream }
 
 // Logger returns the group's logger, which names the rank.
 func (g *Group) Logger() *slog.Logger { return g.cfg.Logger }
-
-// Load builds kernels and loads them. Every rank calls it, as for [Group.SetUp], since loading
-// must not happen while a kernel waits for a rank that is busy loading.
-func (g *Group) Load(ctx context.Context, src jit.Source) (module device.Module, err error) {
-	err = g.SetUp(ctx, "load "+src.Name, func(ctx context.Context) error {
-		image, err := g.Build(ctx, src)
-		if err == nil {
-			module, err = g.dev.Load(ctx, image)
-		}
-		return err
-	})
-	return module, err
-}
-
-// Build is the half of [Group.Load] that one rank may do alone. The image suits this group's
-// device, switch and tracing, and is for no other group.
-func (g *Group) Build(ctx context.Context, src jit.Source) (*device.Image, error) {
-	return jit.Build(ctx, g.dev.Info().Target, g.forTrace(g.forSwitch(src)))
-}
 
 // own makes Close close c, after queued work has ended and before what was owned earlier.
 func (g *Group) own(c io.Closer) {

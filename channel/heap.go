@@ -52,6 +52,8 @@ type Symmetric struct {
 	id    uint64
 	bytes int
 	freed atomic.Bool
+
+	scratch bool // the group keeps it until Close
 }
 
 // Alloc returns cleared symmetric memory, aligned to 256 bytes. It is a set-up: every rank calls
@@ -169,6 +171,9 @@ func (s *Symmetric) ID() uint64 { return s.id }
 // Free gives the memory back. It waits for nothing, and work that is already queued may still use
 // the memory. Between one Alloc and the next, all ranks must free the same buffers.
 func (s *Symmetric) Free() error {
+	if s.scratch {
+		return fmt.Errorf("rank %d: scratch cannot be freed, since later calls share it; use Alloc for memory of your own", s.group.Rank())
+	}
 	if s.freed.Swap(true) {
 		return fmt.Errorf("rank %d: the buffer is already freed; free it once", s.group.Rank())
 	}

@@ -17,8 +17,7 @@ const maxNote = 8 * maxText // escapes lengthen a text
 // note is what two ends tell each other at each step of pairing. They go step by step together,
 // and both stop at the first note that has a failure.
 type note struct {
-	Failure string `json:",omitempty"`
-	Refusal bool   `json:",omitempty"` // the failure matches errors.ErrUnsupported
+	excuse
 
 	// The first step.
 	Kind  linkKind       `json:",omitempty"`
@@ -191,7 +190,7 @@ func (l *link) swap(mine note, cause error) (note, error) {
 	cause = cmp.Or(l.refusal, l.explain(cause))
 	l.mu.Unlock()
 	if cause != nil {
-		mine = note{Failure: clip(cause.Error()) + " ", Refusal: errors.Is(cause, errors.ErrUnsupported)}
+		mine = note{excuse: excuseFor(cause)}
 	}
 	message, _ := json.Marshal(mine) // numbers and strings always can be
 	// Also while closing: a rank that has been refused may close before its peer has been told why.
@@ -208,7 +207,7 @@ func (l *link) swap(mine note, cause error) (note, error) {
 		theirs, err = parseNote(message)
 	}
 	if err == nil && theirs.Failure != "" {
-		err = &remoteError{"its end failed: " + theirs.Failure[:len(theirs.Failure)-1], theirs.Refusal}
+		err = theirs.asError("its end failed")
 	}
 	return theirs, cmp.Or(cause, l.explain(err))
 }

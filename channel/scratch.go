@@ -3,14 +3,9 @@ package channel
 import (
 	"context"
 	"fmt"
-
-	"github.com/goccl/goccl/jit"
 )
 
-const (
-	maxScratch   = 64 << 20
-	mailboxBytes = 8 << 20
-)
+const maxScratch = 64 << 20
 
 // Scratch returns the group's symmetric scratch of this name, which the first call allocates and
 // clears and Close frees. It is a set-up. All of a group's scratch together is at most 64 MiB.
@@ -41,7 +36,7 @@ func (g *Group) takeScratch(ctx context.Context, name string, size int, alloc fu
 			if g.heap.scratch == nil {
 				g.heap.scratch = map[string]*Symmetric{}
 			}
-			g.heap.scratch[name] = s
+			g.heap.scratch[name], s.scratch = s, true
 		}
 		return err
 	})
@@ -49,31 +44,4 @@ func (g *Group) takeScratch(ctx context.Context, name string, size int, alloc fu
 		return nil, err
 	}
 	return s, nil
-}
-
-// Mailbox is the scratch that flagged packets go through. As a kernel's parameter it is a
-// goccl::MailboxHandle.
-type Mailbox struct {
-	scratch Window
-	slots   int
-}
-
-// Mailbox returns the group's mailbox, which all kernels that use goccl::Mailbox can share. It is
-// a set-up.
-func (g *Group) Mailbox(ctx context.Context) (Mailbox, error) {
-	s, err := g.Scratch(ctx, "mailbox", mailboxBytes)
-	if err != nil {
-		return Mailbox{}, err
-	}
-	// Flags double a vector's size, and rounds alternate between two halves.
-	return Mailbox{s.Window(), mailboxBytes / (4 * g.vectorBytes)}, nil
-}
-
-// Slots returns how many vectors a rank can receive in one round.
-func (m Mailbox) Slots() int { return m.slots }
-
-// PackArg implements [jit.Packer].
-func (m Mailbox) PackArg(args *jit.Args) {
-	m.scratch.PackArg(args)
-	args.Uint64(uint64(m.slots))
 }

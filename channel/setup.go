@@ -38,11 +38,10 @@ type setUpKey struct{ *Group }
 
 // step is what a rank says at each meeting of a set-up.
 type step struct {
-	What    string
-	Call    string `json:",omitempty"` // the call that needs the set-up, if one does
-	Failure string `json:",omitempty"`
-	Refusal bool   `json:",omitempty"` // the failure matches errors.ErrUnsupported
-	Leaving int    `json:",omitempty"` // at a set-up's last meeting, its depth
+	What string
+	Call string `json:",omitempty"` // the call that needs the set-up, if one does
+	excuse
+	Leaving int `json:",omitempty"` // at a set-up's last meeting, its depth
 }
 
 // sharedError is a failure that every rank has been told of.
@@ -134,7 +133,7 @@ func (g *Group) meet(ctx context.Context, s *setUp, mine step, cause error) erro
 	}
 	mine.What, mine.Call = clip(mine.What), clip(mine.Call)
 	if cause != nil {
-		mine.Failure, mine.Refusal = clip(cause.Error())+" ", errors.Is(cause, errors.ErrUnsupported)
+		mine.excuse = excuseFor(cause)
 	}
 	steps, err := g.gather(ctx, mine)
 	if err == nil {
@@ -219,23 +218,13 @@ func (s step) String() string {
 
 // err returns the failure as another rank reports it.
 func (s step) err(rank int) error {
-	return &remoteError{fmt.Sprintf("set-up failed on rank %d: %s", rank, s.Failure[:len(s.Failure)-1]), s.Refusal}
+	return s.asError(fmt.Sprint("set-up failed on rank ", rank))
 }
-
-type remoteError struct {
-	text    string
-	refusal bool
-}
-
-func (e *remoteError) Error() string        { return e.text }
-func (e *remoteError) Is(target error) bool { return e.refusal && target == errors.ErrUnsupported }
 
 func mismatch(me, a int, aDid string, b int, bDid string) *fault.Error {
 	return &fault.Error{Kind: fault.ErrMismatch, Rank: me, Peers: []int{a, b},
 		Detail: fmt.Sprintf("rank %d %s, but rank %d %s; every rank must make the same calls in the same order", a, aDid, b, bDid)}
 }
-
-func clip(text string) string { return text[:min(len(text), maxText)] }
 
 // interrupt ends a set-up in progress, and keeps out new ones until resume is called.
 func (s *setUps) interrupt() (resume func()) {

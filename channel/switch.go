@@ -3,7 +3,6 @@ package channel
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"sync/atomic"
 
 	"github.com/goccl/goccl/jit"
@@ -109,9 +108,7 @@ func (g *Group) multicastUnit() (unit int, err error) {
 // forSwitch makes src build for the group's kind of switch. The host knows only the emulated one.
 func (g *Group) forSwitch(src jit.Source) jit.Source {
 	if g.nvswitch.emulated && !g.onHost() {
-		defines := map[string]string{"GOCCL_EMULATE_SWITCH": "1"}
-		maps.Copy(defines, src.Defines)
-		src.Defines = defines
+		return define(src, "GOCCL_EMULATE_SWITCH")
 	}
 	return src
 }

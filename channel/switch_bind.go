@@ -183,18 +183,12 @@ func (m *multicast) send(ctx context.Context, tag int) error {
 }
 
 func (m *multicast) receive(ctx context.Context, tag int) error {
-	maker := m.g.node()[0]
-	_, files, err := m.g.endpoint.RecvFiles(ctx, maker, tag)
+	file, err := m.g.recvFile(ctx, m.g.node()[0], tag)
 	if err != nil {
 		return err
 	}
-	for _, file := range files {
-		defer file.Close()
-	}
-	if len(files) != 1 {
-		return fmt.Errorf("rank %d sent %d multicast objects in place of one; run one version of goccl on all ranks", maker, len(files))
-	}
-	m.object, err = m.g.dev.ImportMulticast(files[0], m.chunk.size)
+	defer file.Close()
+	m.object, err = m.g.dev.ImportMulticast(file, m.chunk.size)
 	return err
 }
 

@@ -2,7 +2,6 @@ package channel
 
 import (
 	"context"
-	"maps"
 
 	"github.com/goccl/goccl/internal/trace"
 	"github.com/goccl/goccl/jit"
@@ -30,9 +29,7 @@ func (g *Group) openTrace(ctx context.Context, path string) error {
 // forTrace makes src record events if the group is traced. Otherwise it holds no code for that.
 func (g *Group) forTrace(src jit.Source) jit.Source {
 	if g.tracer != nil {
-		defines := map[string]string{trace.Macro: "1"}
-		maps.Copy(defines, src.Defines)
-		src.Defines = defines
+		return define(src, trace.Macro)
 	}
 	return src
 }

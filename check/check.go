@@ -6,12 +6,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/internal/member"
+	"github.com/goccl/goccl/internal/settings"
 )
 
 // Auto stands for the automatic choice where an algorithm is named.
@@ -34,11 +35,17 @@ type Options struct {
 
 // Run checks the promises as one rank of a job. Every rank calls it, and gets the same report.
 // Some cases end in failure by design, so it takes what is needed to open communicators, and opens
-// many. A broken promise is in the report; the error says why the report is incomplete.
+// many; their Timeout is 30 s unless one is set. A broken promise is in the report; the error says
+// why the report is incomplete.
 func Run(ctx context.Context, cfg goccl.Config, opts Options) (Report, error) {
 	subjects, err := opts.subjects()
 	if err != nil {
 		return nil, err
+	}
+	if cfg.Timeout == 0 {
+		if cfg.Timeout, err = settings.Timeout(); err != nil {
+			return nil, err
+		}
 	}
 	side, err := bootstrap.Join(ctx, bootstrap.Config{
 		Rank: cfg.Rank, Size: cfg.Size, ID: cfg.ID, Addr: cfg.Addr, Timeout: cfg.Timeout, Logger: cfg.Logger,
@@ -63,19 +70,17 @@ func RunLocal(ctx context.Context, cfg goccl.Config, opts Options) (Report, erro
 	if _, err := opts.subjects(); err != nil {
 		return nil, err
 	}
-	id, err := bootstrap.NewLoopbackID()
-	if err != nil {
-		return nil, err
-	}
-	reports, errs := make([]Report, cfg.Size), make([]error, cfg.Size)
-	var ranks sync.WaitGroup
-	for rank := range cfg.Size {
-		cfg, opts := cfg, opts
-		if cfg.Rank, cfg.ID, cfg.Addr = rank, id, ""; rank > 0 {
+	var report Report
+	err := member.Each(cfg, cfg.Size, func(cfg goccl.Config) error {
+		opts := opts
+		if cfg.Rank > 0 {
 			opts.Progress = nil
 		}
-		ranks.Go(func() { reports[rank], errs[rank] = Run(ctx, cfg, opts) })
-	}
-	ranks.Wait()
-	return reports[0], cmp.Or(errs...)
+		mine, err := Run(ctx, cfg, opts)
+		if cfg.Rank == 0 {
+			report = mine
+		}
+		return err
+	})
+	return report, err
 }

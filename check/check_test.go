@@ -164,6 +164,23 @@ func TestARefusalCanBeAllowed(t *testing.T) {
 		MayRefuse: func(_ string, _ *channel.Group, kind algorithms.Kind) bool { return kind.Type == algorithms.Float64 }})
 }
 
+func TestTheTimeoutSettingIsHeeded(t *testing.T) {
+	t.Setenv("GOCCL_TIMEOUT", "700ms")
+	subject().flaw = flaw{launch: func(sound algorithms.Plan, call *algorithms.Call) error {
+		if call.Group.Rank() == 2 {
+			<-call.Group.Session().Failed()
+		}
+		return sound.Launch(call)
+	}}
+	cfg := config()
+	cfg.Timeout = 0
+	// Which step's time runs out depends on how busy the machine is.
+	report, err := check.RunLocal(t.Context(), cfg, check.Options{Algorithms: []string{"flawed"}, Promises: []check.Promise{check.AnyData}})
+	if err = errors.Join(err, report.Err()); err == nil || !strings.Contains(err.Error(), "timeout") || strings.Contains(err.Error(), " 30s") {
+		t.Errorf("want a timeout sooner than the suite's own; got %v", err)
+	}
+}
+
 func TestBadOptions(t *testing.T) {
 	for says, opts := range map[string]check.Options{
 		`no algorithm "tree"`: {Algorithms: []string{"tree"}},

@@ -17,7 +17,6 @@ import (
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/channel"
-	"github.com/goccl/goccl/jit"
 )
 
 const (
@@ -86,8 +85,7 @@ func (r *runner) compile(subjects []subject) {
 		for _, kind := range kinds {
 			if sourcer, ok := s.algorithm.(algorithms.Sourcer); ok && s.accepts(g, kind) {
 				builds.Go(func() error {
-					target := g.Device().Info().Target
-					_, err := jit.Build(r.ctx, target, sourcer.Source(kind, target, g.NodeRanks()))
+					_, err := g.Build(r.ctx, sourcer.Source(kind, g.Device().Info().Target, g.NodeRanks()))
 					return err
 				})
 			}

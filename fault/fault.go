@@ -35,14 +35,3 @@ func (e *Error) Unwrap() []error {
 	}
 	return []error{e.Kind, e.Cause}
 }
-
-// From returns the [*Error] inside err. Any other error becomes an abort by rank.
-func From(rank int, err error) *Error {
-	if e, ok := errors.AsType[*Error](err); ok {
-		return e
-	}
-	if err == nil {
-		return &Error{Kind: ErrAborted, Rank: rank, Detail: "no reason given"}
-	}
-	return &Error{Kind: ErrAborted, Rank: rank, Detail: err.Error(), Cause: err}
-}

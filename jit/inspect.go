@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/wholefile"
 )
 
 // inspection holds the settings that show what is built. They apply to what the cache has too.
@@ -40,10 +41,10 @@ func (i inspection) keep(ctx context.Context, req request, k key, u *unit, o *ob
 	stem := filepath.Join(i.dir, fmt.Sprintf("%s-%.12s", name, k))
 	err := os.MkdirAll(i.dir, 0o755)
 	if err == nil {
-		err = replaceFile(stem+".cu", []byte(u.prelude()+u.text))
+		err = wholefile.Replace(stem+".cu", []byte(u.prelude()+u.text))
 	}
 	if err == nil && req.target.Kind == device.Host {
-		err = replaceFile(stem+".so", o.code)
+		err = wholefile.Replace(stem+".so", o.code)
 	} else if err == nil {
 		err = errors.Join(keepSASS(ctx, stem, o), keepPTX(ctx, stem, req, u))
 	}
@@ -62,13 +63,13 @@ func keepPTX(ctx context.Context, stem string, req request, u *unit) error {
 	if err != nil {
 		return err
 	}
-	return replaceFile(stem+".ptx", o.code)
+	return wholefile.Replace(stem+".ptx", o.code)
 }
 
 func keepSASS(ctx context.Context, stem string, o *object) error {
 	cubin, err := filepath.Abs(stem + ".cubin") // so that it cannot look like a flag
 	if err == nil {
-		err = replaceFile(cubin, o.code)
+		err = wholefile.Replace(cubin, o.code)
 	}
 	if err != nil {
 		return err
@@ -81,19 +82,5 @@ func keepSASS(ctx context.Context, stem string, o *object) error {
 	if err != nil {
 		return fmt.Errorf("no SASS: %s: %w", nvdisasm, err)
 	}
-	return replaceFile(stem+".sass", sass)
-}
-
-// replaceFile writes a file whole, since every rank of a job writes the same ones.
-func replaceFile(name string, data []byte) error {
-	file, err := os.CreateTemp(filepath.Dir(name), ".goccl-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), name)
+	return wholefile.Replace(stem+".sass", sass)
 }

@@ -33,7 +33,7 @@ func drawnRows(t *testing.T) map[string]int {
 // undrawn puts the other folders in the row of one that is drawn. Those not listed here either
 // lie below the drawing, and may import nothing in it.
 var undrawn = map[string]string{
-	"nccl": "check", "interop": "check", "internal/bench": "check", "internal/ranktest": "check",
+	"nccl": "check", "interop": "check", "internal/bench": "check", "internal/member": "check", "internal/ranktest": "check",
 	"internal/reference": "algorithms", "internal/trace": "channel", "internal/watch": "semaphore",
 }
 

@@ -2,11 +2,15 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/internal/auth"
 )
@@ -100,5 +104,27 @@ func (l *lobby) shrink(keep int) {
 	for len(l.waiting) > keep {
 		_ = l.waiting[0].Close()
 		l.waiting = l.waiting[1:]
+	}
+}
+
+// dial connects to a member. It tries again while the cause may be that the member is only
+// stopped or busy.
+func (e *Endpoint) dial(ctx context.Context, network, address, purpose string) (net.Conn, error) {
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+			if err = auth.Client(conn, e.session.Secret(), purpose); stop() && err == nil {
+				return conn, nil
+			}
+			_ = conn.Close()
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, os.ErrDeadlineExceeded) {
+			return nil, err
+		}
+		time.Sleep(acceptPause)
 	}
 }

@@ -35,6 +35,8 @@ type Connection interface {
 	Pollable(dst *Remote) bool
 	// Name names the transport: "process", "shm", "cuda-ipc", "tcp" or "ib".
 	Name() string
+	// Only this package makes connections, so that it can give them more methods.
+	sealed()
 }
 
 // Ticket stands for a flush that has been started.
@@ -87,6 +89,8 @@ type route struct {
 	e    *Endpoint
 	peer int
 }
+
+func (route) sealed() {}
 
 func (r route) String() string { return fmt.Sprint("rank ", r.peer) }
 

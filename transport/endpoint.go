@@ -16,6 +16,7 @@ import (
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/settings"
 )
 
 // The session tags from firstTag up to, but not including, endTag are this package's own.
@@ -106,7 +107,7 @@ func Open(ctx context.Context, s *bootstrap.Session, t *Topology, dev device.Dev
 		session: s, topology: t, dev: dev, rank: s.Rank(), name: newToken(),
 		memories: map[uint64]*Memory{},
 		hooks:    o.hooks,
-		timeout:  cmp.Or(o.Timeout, 10*time.Minute),
+		timeout:  cmp.Or(o.Timeout, settings.DefaultTimeout),
 		log:      cmp.Or(o.Logger, slog.Default()),
 	}
 	e.hooks.hold = cmp.Or(o.hold, holdTime)

@@ -3,18 +3,14 @@ package transport
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"runtime"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/goccl/goccl/internal/auth"
 )
 
 // Between processes each parcel has a connection of its own, so an idle endpoint holds only its
@@ -57,28 +53,6 @@ func (e *Endpoint) listenForFiles() error {
 		break
 	}
 	return nil
-}
-
-// dial connects to a member. It tries again while the cause may be that the member is only
-// stopped or busy.
-func (e *Endpoint) dial(ctx context.Context, network, address, purpose string) (net.Conn, error) {
-	for {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err == nil {
-			stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-			if err = auth.Client(conn, e.session.Secret(), purpose); stop() && err == nil {
-				return conn, nil
-			}
-			_ = conn.Close()
-		}
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, os.ErrDeadlineExceeded) {
-			return nil, err
-		}
-		time.Sleep(acceptPause)
-	}
 }
 
 // post sends a parcel to another process.

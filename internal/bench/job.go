@@ -6,10 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/goccl/goccl"
-	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/internal/member"
 )
 
 const maxLocalRanks = 4096
@@ -27,7 +26,7 @@ func FindJob(cfg goccl.Config, local, alone int) (Job, error) {
 		return Job{}, fmt.Errorf("a process cannot run %d ranks; set -g from 1 to %d", local, maxLocalRanks)
 	}
 	found, err := goccl.ConfigFromEnv()
-	if errors.Is(err, bootstrap.ErrNoLauncher) {
+	if errors.Is(err, goccl.ErrNoLauncher) {
 		cfg.Size = cmp.Or(local, alone)
 		return Job{cfg, cfg.Size}, nil
 	}
@@ -44,39 +43,11 @@ func (j Job) Run(ctx context.Context, do func(*goccl.Comm) error) error {
 	if j.Local == j.Config.Size {
 		return goccl.Run(ctx, j.Config, do)
 	}
-	return j.Each(func(cfg goccl.Config) error { return runRank(ctx, cfg, do) })
+	return j.Each(func(cfg goccl.Config) error { return member.Run(ctx, cfg, do) })
 }
 
 // Each calls do at once for each of this process's ranks, with what it needs to join the job.
-func (j Job) Each(do func(goccl.Config) error) (err error) {
-	if j.Local == j.Config.Size {
-		if j.Config.ID, err = bootstrap.NewLoopbackID(); err != nil {
-			return err
-		}
-		j.Config.Addr = ""
-	}
-	errs := make([]error, j.Local)
-	var ranks sync.WaitGroup
-	for i := range j.Local {
-		cfg := j.Config
-		cfg.Rank += i
-		ranks.Go(func() { errs[i] = do(cfg) })
-	}
-	ranks.Wait()
-	return cmp.Or(errs...)
-}
-
-func runRank(ctx context.Context, cfg goccl.Config, do func(*goccl.Comm) error) error {
-	c, err := goccl.Init(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { c.Abort(context.Cause(ctx)) })()
-	if err = do(c); err != nil {
-		c.Abort(err)
-	}
-	return cmp.Or(err, c.Close())
-}
+func (j Job) Each(do func(goccl.Config) error) error { return member.Each(j.Config, j.Local, do) }
 
 // gather returns every rank's value.
 func gather[T any](ctx context.Context, c *goccl.Comm, mine T) ([]T, error) {

@@ -2,6 +2,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 )
 
 const (
@@ -16,6 +18,9 @@ const (
 	// testPrefix starts the variables of goccl's own tests, which the library does not read.
 	testPrefix = prefix + "TEST_"
 )
+
+// DefaultTimeout is the longest wait for a live peer, unless one is set.
+const DefaultTimeout = 10 * time.Minute
 
 // setting is a variable. Most have their value checked by the code that reads them. Those that a
 // job may never read have words or a range here, so that a mistake shows on every machine.
@@ -73,6 +78,19 @@ func Number(name, text string) (int, error) {
 		return 0, fmt.Errorf("want a number from %d to %d", s.least, s.most)
 	}
 	return int(n), nil
+}
+
+// Timeout returns the value of GOCCL_TIMEOUT, or 0.
+func Timeout() (time.Duration, error) {
+	text, unit := cmp.Or(os.Getenv("GOCCL_TIMEOUT"), "0"), ""
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		unit = "s"
+	}
+	timeout, err := time.ParseDuration(text + unit)
+	if err != nil {
+		return 0, fmt.Errorf("GOCCL_TIMEOUT is %q; use seconds, or a duration such as 90s or 5m", text)
+	}
+	return timeout, nil
 }
 
 var warned sync.Map // of names

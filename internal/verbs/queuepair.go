@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/fault"
+	listed "github.com/goccl/goccl/internal/settings"
 )
 
 const (
@@ -62,7 +63,7 @@ type QueuePair struct {
 // pair breaks if posted writes make no progress for timeout; 0 is ten minutes.
 func (d *Device) NewQueuePair(peer string, timeout time.Duration) (*QueuePair, error) {
 	q := &QueuePair{device: d, peer: peer, local: d.local}
-	q.send.timeout = cmp.Or(max(timeout, 0), 10*time.Minute)
+	q.send.timeout = cmp.Or(max(timeout, 0), listed.DefaultTimeout)
 	err := d.adopt(q, func() error {
 		if err := q.create(); err != nil {
 			return errors.Join(err, q.destroy())

@@ -2,7 +2,6 @@
 package ranks
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +10,8 @@ import (
 	"syscall"
 
 	"github.com/goccl/goccl"
-	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/internal/launch"
+	"github.com/goccl/goccl/internal/member"
 )
 
 // Main runs one rank if a launcher started this process, and otherwise starts n copies of the
@@ -20,10 +19,10 @@ import (
 func Main(n int, rank func(context.Context, *goccl.Comm) error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	cfg, err := goccl.ConfigFromEnv()
-	if errors.Is(err, bootstrap.ErrNoLauncher) {
+	if errors.Is(err, goccl.ErrNoLauncher) {
 		err = start(ctx, n)
 	} else if err == nil {
-		err = join(ctx, cfg, rank)
+		err = member.Run(ctx, cfg, func(c *goccl.Comm) error { return rank(ctx, c) })
 	}
 	stop()
 	if err != nil {
@@ -38,18 +37,4 @@ func start(ctx context.Context, n int) error {
 		return err
 	}
 	return launch.Run(ctx, launch.Options{Ranks: n, Command: append([]string{self}, os.Args[1:]...), MPS: wantsMPS(n)})
-}
-
-func join(ctx context.Context, cfg goccl.Config, rank func(context.Context, *goccl.Comm) error) error {
-	c, err := goccl.Init(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { c.Abort(context.Cause(ctx)) })()
-	if err = rank(ctx, c); err == nil {
-		err = c.Sync(ctx)
-	} else {
-		c.Abort(err)
-	}
-	return cmp.Or(err, c.Close())
 }
