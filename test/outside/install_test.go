@@ -24,12 +24,16 @@ func TestInstall(t *testing.T) {
 	}
 	const release = "v0.999.0"
 	bin, config := t.TempDir(), filepath.Join(t.TempDir(), "gitconfig")
-	sh := newShell(t, bin).with("GOFLAGS=-buildvcs=true", "RELEASE="+release,
+	sh := newShell(t, bin).with("GOFLAGS=-buildvcs=auto", "RELEASE="+release,
 		"GIT_CONFIG_GLOBAL="+config, "GIT_CONFIG_NOSYSTEM=1", "URL="+(&url.URL{Scheme: "file", Path: root}).String())
-	sh.run(t, `git config --global safe.directory '*'`) // another user may own the checkout
+	sh.run(t, `git config --file "$GIT_CONFIG_GLOBAL" safe.directory '*'`) // another user may own the checkout
 	sh.run(t, `git clone --quiet --depth 1 --no-tags "$URL" first`)
 	commit := sh.run(t, `git -C first rev-parse HEAD`)[:12]
-	sh.run(t, `git clone --quiet first tagged && cd tagged && git tag $RELEASE && make dist`)
+	sh.run(t, `git clone --quiet first tagged
+		git -C tagged tag $RELEASE
+		env -u VERSION -u BUILD make -C tagged dist
+		mv tagged/build/*.tar.gz .
+		rm -rf tagged`)
 
 	// Go's build cache is keyed by folder, so both sources take turns in one.
 	installAndBench := func(t *testing.T, unpack, version string) {
@@ -45,7 +49,7 @@ func TestInstall(t *testing.T) {
 		installAndBench(t, "mv first source", "-"+commit+" go1.")
 	})
 	t.Run("from a release archive", func(t *testing.T) {
-		installAndBench(t, "tar -xzf tagged/build/goccl-$RELEASE.tar.gz; mv goccl-$RELEASE source", "goccl "+release+" go1.")
+		installAndBench(t, "tar -xzf goccl-$RELEASE.tar.gz; mv goccl-$RELEASE source", "goccl "+release+" go1.")
 	})
 }
 

@@ -60,7 +60,7 @@ func TestTutorialAsAModuleOfItsOwn(t *testing.T) {
 
 // benchAndTunePull builds the command that the tutorial ends with, in the tutorial's module.
 func benchAndTunePull(t *testing.T, sh shell) {
-	sh.run(t, `cp "$CHECKOUT/test/outside/testdata/own_command.go" . && go install .`)
+	sh.run(t, `cp "$CHECKOUT/test/outside/testdata/own_command.go" .; go install .`)
 	sh.run(t, "mine bench -g 2 --algo pull --sizes 1K"+once, " pull", allRight)
 	sh.run(t, "mine tune -g 2 --output tuning.json --sizes 1K"+once)
 	sh.run(t, "cat tuning.json", `"pull"`)
