@@ -96,7 +96,7 @@ var plans = map[string]plan{
 	"go test ./...":     aSuite,
 	"go test ./channel": aSuite,
 
-	"go test . -run 'Transfer|Groups|Pair|Split|Parts'":                          aSuite,
+	"go test . -run 'Transfer|Groups|Pair|Peer|Slots|Split|Parts'":               aSuite,
 	"go test ./channel -run '^$' -fuzz FuzzReport -fuzztime 5m":                  aSuite,
 	"GOCCL_TEST_GUESTS=1 go test . -run SoftRoCE":                                aSuite,
 	"GOCCL_TEST_GUESTS=1 go test -timeout 20m -run TestVerbs ./transport":        aSuite,
