@@ -84,6 +84,7 @@ func TestCollectivesOverSoftRoCE(t *testing.T) {
 			}
 		}
 	}
+	t.Run("the command", func(t *testing.T) { commandInGuests(t, cluster, settings) })
 }
 
 func (j guestJob) runIn(t *testing.T, guest guests.Guest) {
