@@ -3,10 +3,14 @@ package channel_test
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/fakecuda"
 	"github.com/goccl/goccl/internal/ranktest"
+	"github.com/goccl/goccl/internal/testenv"
+	"github.com/goccl/goccl/jit"
 )
 
 // The stand-in runs no kernels, but holds each rank to its own GPU, and minds the order in which
@@ -38,6 +42,38 @@ func TestPortChannelsNeedAQueueOfTheirOwn(t *testing.T) {
 		twoRanks.Run(t, []ranktest.Mode{ranktest.GPU}, noKernels, func(r *ranktest.Rank) {
 			_, err := r.PortChannels(r.Ctx, theOther(r), channel.Memory{})
 			r.Refused(err, "CUDA_DEVICE_MAX_CONNECTIONS")
+		})
+	})
+}
+
+// Its owner may free ordinary memory once both ends are closed, but a GPU unmaps only while idle.
+func TestClosingAChannelUnmapsOnABusyGPU(t *testing.T) {
+	busy := jit.Source{Text: "__global__ void k() {}", Kernels: []string{"k"}}
+	if _, err := jit.Build(t.Context(), device.Target{Kind: device.CUDA, Arch: "sm_90"}, busy); errors.Is(err, jit.ErrNoCompiler) {
+		testenv.MissingTool(t, "NVRTC", err)
+	}
+	fakecuda.Run(t, fakecuda.Config{}, func(m *fakecuda.Machine) {
+		twoRanks.Run(t, []ranktest.Mode{ranktest.GPUProcesses}, noKernels, func(r *ranktest.Rank) {
+			kernels, loadErr := jit.Load(r.Ctx, r.Device(), busy)
+			other, streamErr := r.Device().NewStream()
+			r.OK(errors.Join(loadErr, streamErr))
+			// The second kernel outlasts the wait, as one that waits for the closer would.
+			for _, lasts := range []time.Duration{50 * time.Millisecond, time.Hour} {
+				c := only(r, r.StartMemoryChannels(theOther(r), channel.Memory{Data: r.Words(1)}))
+				if r.Meet(); r.Rank() == 1 {
+					release := m.Hold()
+					defer release()
+					r.OK(jit.Launch(other, kernels[0], device.Shape{Blocks: 1, Threads: 1}))
+					defer time.AfterFunc(lasts, release).Stop()
+					r.OK(c.Close())
+					if n := m.Calls(1)["cuIpcCloseMemHandle"]; n != 1 {
+						r.Fatalf("beside a kernel of %v, the channel is closed after %d unmappings in all; want 1", lasts, n)
+					}
+					release()
+					r.OK(other.Sync(r.Ctx))
+				}
+				r.Meet()
+			}
 		})
 	})
 }

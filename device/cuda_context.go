@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/goccl/goccl/internal/cudrv"
 	"github.com/goccl/goccl/internal/spin"
@@ -36,6 +37,7 @@ type cudaContext struct {
 	pool    []pooledStream // in order of creation
 	modules map[[sha256.Size]byte]*cudaModule
 	retired []func() error // releases that wait for a quiet moment
+	urged   time.Time      // since when a caller has waited for those, if one has
 	origins map[*os.File]*cudaOrigin
 	created map[cudrv.Memory]*cudaHandle
 
@@ -180,6 +182,25 @@ func (c *cudaContext) retire(release func() error) error {
 	return c.tidy()
 }
 
+// hasteLimit is how long callers wait, in all, for a quiet moment for their releases. A kernel
+// that keeps the context busy for longer may be waiting for the caller.
+const hasteLimit = time.Second
+
+// hasten sweeps until a retired release is done, or the limit has passed.
+func (c *cudaContext) hasten(done func() bool) error {
+	return spin.Until(context.Background(), func() (bool, error) {
+		if err := c.sweep(); err != nil || done() {
+			return true, err
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.urged.IsZero() && c.retired != nil {
+			c.urged = time.Now()
+		}
+		return !c.urged.IsZero() && time.Since(c.urged) > hasteLimit, nil
+	})
+}
+
 // tidy frees all that can be freed now.
 func (c *cudaContext) tidy() error {
 	c.abandon(nil)
@@ -220,7 +241,7 @@ func (c *cudaContext) takeRetired() []func() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	releases := c.retired
-	c.retired = nil
+	c.retired, c.urged = nil, time.Time{}
 	c.anyRetired.Store(false)
 	return releases
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
+	"sync/atomic"
 
 	"github.com/goccl/goccl/internal/cudrv"
 )
@@ -102,7 +104,10 @@ func (d *cudaDevice) Import(export *Export) (*Mapping, error) {
 		return nil, fmt.Errorf("opening a peer's memory on GPU %d: %w; its owner must be alive, and in another process", d.ctx.info.Ordinal, err)
 	}
 	m := &Mapping{Ptr: base + uintptr(export.Offset)}
-	m.release = d.releaser(m, func() error { return d.ctx.CloseIPC(base) })
+	var gone atomic.Bool
+	retire := d.releaser(m, func() error { defer gone.Store(true); return d.ctx.CloseIPC(base) })
+	// The owner may free the memory as soon as it hears of this, so a later sweep would be too late.
+	m.release = sync.OnceValue(func() error { return errors.Join(retire(), d.ctx.hasten(gone.Load)) })
 	return m, d.own(m, m)
 }
 

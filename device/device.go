@@ -126,7 +126,8 @@ type Mapping struct {
 	release func() error
 }
 
-// Close unmaps the memory. Closing twice is harmless.
+// Close unmaps the memory. A GPU does so only while idle: Close waits up to a second for that if
+// the memory came through legacy IPC, and otherwise leaves it for later. Closing twice is harmless.
 func (m *Mapping) Close() error { return m.release() }
 
 // Pinned is host memory that kernels reach at Ptr and Go at Bytes.
