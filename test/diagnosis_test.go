@@ -89,11 +89,13 @@ var closesEarly = newCommRole("closes early", func(ctx context.Context, c *goccl
 	if err != nil {
 		return err
 	}
-	if err := s.round(); err != nil || c.Rank() == arg.Rank {
+	if err = s.round(); c.Rank() == arg.Rank {
 		return err
 	}
 	start := time.Now()
-	err = waits[arg.Wait](ctx, s)
+	if err == nil { // or else a faster rank has already found the leaver gone
+		err = waits[arg.Wait](ctx, s)
+	}
 	return errors.Join(blames(err, arg.Rank), failsWith(err, goccl.ErrPeerLost, fmt.Sprintf("rank %d", arg.Rank)), within(start, 2*time.Second, "noticing"))
 })
 
