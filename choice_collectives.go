@@ -2,18 +2,17 @@ package goccl
 
 import (
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/algorithms/routed"
 	"github.com/goccl/goccl/device"
 )
 
 // collectiveRules returns the choice for a collective other than AllReduce. It is the same for both
 // kinds of memory: whether an operand counts as symmetric can depend on the rank.
 func (c *Comm) collectiveRules(collective algorithms.Collective) rules {
-	list := []rule{{MaxBytes: noLimit, Algorithm: routed.AllPairs}}
+	list := []rule{{MaxBytes: noLimit, Algorithm: "allpairs"}}
 	if len(c.group.Topology().Nodes) > 1 {
-		list[0].Algorithm = routed.Mesh
+		list[0].Algorithm = "mesh"
 	} else if collective != algorithms.Barrier {
-		list = append([]rule{{MaxBytes: c.packetBytes() / c.Size(), Algorithm: routed.OneShot}}, list...)
+		list = append([]rule{{MaxBytes: c.packetBytes() / c.Size(), Algorithm: "oneshot"}}, list...)
 	}
 	return rules{list, list}
 }

@@ -6,6 +6,12 @@ import (
 	"github.com/goccl/goccl/algorithms"
 )
 
+// AllReduce queues work that combines every rank's src into every rank's dst. The two have one
+// length, and are the same memory or apart. A call that is refused leaves the communicator usable.
+func AllReduce[T Element](c *Comm, dst, src *Buffer[T], op Op, opts ...Option) error {
+	return c.allReduce(dst.get(), src.get(), op, merge(opts))
+}
+
 // AllGather queues work that puts each rank's src into every rank's dst, in rank order. dst is Size
 // times as long as src. In place, src is this rank's share of dst.
 func AllGather[T Element](c *Comm, dst, src *Buffer[T], opts ...Option) error {
@@ -45,6 +51,19 @@ func Barrier(c *Comm, opts ...Option) error {
 	defer c.turn.Unlock()
 	o := merge(opts)
 	return c.queue(&request{collective: algorithms.Barrier}, &o)
+}
+
+func (c *Comm) allReduce(dst, src *view, op Op, o Option) error {
+	if err := c.enterWith(dst, src); err != nil {
+		return err
+	}
+	defer c.turn.Unlock()
+	if err := c.checkAlike(algorithms.AllReduce, dst, src); err != nil {
+		return err
+	}
+	r := request{collective: algorithms.AllReduce, kind: algorithms.Kind{Type: dst.typ, Op: op}, count: dst.count}
+	r.dst, r.src = dst.Operand, src.Operand
+	return c.queue(&r, &o)
 }
 
 // shared queues a collective in which one buffer, or both, has a share for each rank.
@@ -102,9 +121,26 @@ func (c *Comm) rooted(id algorithms.Collective, common, roots *view, op Op, root
 	return c.queue(&r, &o)
 }
 
+// enterWith takes the turn if the communicator can use both buffers.
+func (c *Comm) enterWith(dst, src *view) error {
+	err := c.enter()
+	if err != nil {
+		return err
+	}
+	if err = dst.check(c); err == nil {
+		err = src.check(c)
+	}
+	if err != nil {
+		c.turn.Unlock()
+	}
+	return err
+}
+
+func overlap(a, b *view) bool { return a.Ptr < b.end() && b.Ptr < a.end() }
+
 func (c *Comm) checkAlike(id algorithms.Collective, a, b *view) error {
 	if a.count != b.count {
-		return c.errorf("%v's buffers have %d and %d elements on the root; use equal lengths", id, a.count, b.count)
+		return c.errorf("%v's buffers have %d and %d elements; use equal lengths", id, a.count, b.count)
 	}
 	if a.Ptr != b.Ptr && overlap(a, b) {
 		return c.errorf("%v's buffers (%v and %v) partly overlap; use the same buffer, or two that are apart", id, a.describe(), b.describe())

@@ -8,6 +8,7 @@ import (
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/internal/watch"
 )
 
 // The words of a call's signature.
@@ -51,7 +52,7 @@ func sign(r *request, algorithm uint64, t algorithms.Tuning) (s channel.Signatur
 
 // describe undoes sign, for errors.
 func describe(s channel.Signature) string {
-	if s[wordWhat] == channel.TransferMark {
+	if s[wordWhat] == watch.TransferMark {
 		return sendrecv.Describe(s[wordCount])
 	}
 	collective := algorithms.Collective(s[wordWhat])

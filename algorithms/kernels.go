@@ -5,6 +5,7 @@ import (
 
 	"github.com/goccl/goccl/channel"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/kernelset"
 	"github.com/goccl/goccl/jit"
 )
 
@@ -22,13 +23,7 @@ func Load(ctx context.Context, g *channel.Group, a Sourcer, kind Kind) ([]device
 	if err != nil {
 		return nil, err
 	}
-	kernels := make([]device.Kernel, len(src.Kernels))
-	for i, name := range src.Kernels {
-		if kernels[i], err = module.Kernel(name); err != nil {
-			return nil, err
-		}
-	}
-	return kernels, nil
+	return kernelset.Find(module, src.Kernels)
 }
 
 // Forms is a kernel template's two instances for its parameter Whole. See goccl::Array.

@@ -47,6 +47,10 @@ func NewID() (ID, error) {
 // NewLoopbackID is [NewID] for a job whose ranks are all on this machine.
 func NewLoopbackID() (ID, error) { return newID(loopback, idLifetime) }
 
+// NewID is like the function [NewID], for a job of some of this session's ranks. Its hub listens on
+// [Session.LocalIP], which they all can reach.
+func (s *Session) NewID() (ID, error) { return newID(s.ip, idLifetime) }
+
 func newID(ip netip.Addr, lifetime time.Duration) (ID, error) {
 	ln, err := listenTCP(net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
 	if err != nil {

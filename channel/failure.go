@@ -3,11 +3,7 @@ package channel
 import (
 	"fmt"
 	"net"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/watch"
 )
 
@@ -44,109 +40,4 @@ func (g *Group) Abort(cause error) {
 	if g.watch != nil {
 		g.watch.Abort()
 	}
-}
-
-// diagnose explains why a kernel gave up.
-func (g *Group) diagnose(why watch.Failure, peer int) error {
-	failure := &fault.Error{Kind: fault.ErrAborted, Rank: g.Rank()}
-	switch why {
-	case watch.Timeout:
-		return g.diagnoseTimeout("a kernel", peer)
-	case watch.Transfer:
-		return g.diagnoseTransfer(peer)
-	case watch.Overlap:
-		failure.Detail = "a call started while another of the same communicator was running; " +
-			"order graph replays with each other and with eager calls, or use one communicator a stream"
-	case watch.Range:
-		failure.Peers = []int{peer}
-		failure.Detail = fmt.Sprintf("a kernel used its channel to rank %d out of range, or misaligned; check its offsets and sizes", peer)
-	default:
-		select { // the peer's own account is the better one
-		case <-g.session.Failed():
-		case <-time.After(answerWait):
-		}
-		failure.Peers = []int{peer}
-		failure.Detail = fmt.Sprintf("rank %d gave up in the middle of a call; see its error", peer)
-	}
-	return failure
-}
-
-// diagnoseTimeout follows the chain of waits to the ranks that are not themselves waiting. waiter
-// is what gave up, if that was no call.
-func (g *Group) diagnoseTimeout(waiter string, peer int) error {
-	mine := g.monitor.state()
-	waited := union(mine.Waiting, []int{peer})
-	waited = slices.DeleteFunc(waited, func(rank int) bool { return rank == g.Rank() })
-	var text strings.Builder
-	if mine.Call != nil && mine.Running {
-		fmt.Fprintf(&text, "call %d, %s,", mine.Call.Number, mine.Text)
-	} else {
-		text.WriteString(waiter)
-	}
-	if len(waited) == 0 {
-		fmt.Fprintf(&text, " waited %v for its own blocks or its proxy; launch no more blocks than can be resident, or raise Timeout", g.cfg.Timeout)
-		return &fault.Error{Kind: fault.ErrTimeout, Rank: g.Rank(), Detail: text.String()}
-	}
-	fmt.Fprintf(&text, " waited %v for %s", g.cfg.Timeout, rankList(waited))
-
-	answers := g.monitor.ask()
-	var late []int
-	seen := slices.Clone(waited)
-	for i := 0; i < len(seen); i++ {
-		rank := seen[i]
-		answer := answers[rank]
-		if answer == nil || len(answer.Waiting) == 0 {
-			late = append(late, rank)
-		}
-		if answer != nil {
-			if conflict := mine.conflict(g.Rank(), g.Rank(), rank, answer); conflict != nil {
-				return conflict
-			}
-			for _, next := range answer.Waiting {
-				if next != g.Rank() && !slices.Contains(seen, next) {
-					seen = append(seen, next)
-				}
-			}
-		}
-	}
-	// A thread waits for one peer at a time, so more may be missing than the kernels have named.
-	for rank := range g.Size() {
-		answer := answers[rank]
-		behind := answer != nil && len(answer.Waiting) == 0 && mine.Running && (answer.Call == nil || answer.Call.Number < mine.Call.Number)
-		// Rank 0 usually relays the answers, so it is the suspect if none has come.
-		silent := answer == nil && !g.session.Left(rank) && (len(answers) > 0 || rank == 0)
-		if rank != g.Rank() && (behind || silent) {
-			late = union(late, []int{rank})
-		}
-	}
-	if len(late) == 0 {
-		late = waited
-	}
-	slices.Sort(late)
-	shown := slices.Concat(late, slices.DeleteFunc(seen, func(rank int) bool { return slices.Contains(late, rank) }))
-	for _, rank := range shown[:min(len(shown), maxListed)] {
-		fmt.Fprintf(&text, "; rank %d %s", rank, answers[rank].activity())
-	}
-	text.WriteString("; check that every rank makes the call, or raise Timeout")
-	return &fault.Error{Kind: fault.ErrTimeout, Rank: g.Rank(), Peers: late, Detail: text.String()}
-}
-
-// maxListed is how many ranks an error spells out.
-const maxListed = 8
-
-func rankList(ranks []int) string {
-	if len(ranks) == 1 {
-		return fmt.Sprintf("rank %d", ranks[0])
-	}
-	list := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), maxListed)]), "[]"), " ", ", ")
-	if len(ranks) > maxListed {
-		list += fmt.Sprintf(" and %d more", len(ranks)-maxListed)
-	}
-	return "ranks " + list
-}
-
-func union(a, b []int) []int {
-	all := slices.Concat(a, b)
-	slices.Sort(all)
-	return slices.Compact(all)
 }

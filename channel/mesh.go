@@ -33,6 +33,7 @@ type Mesh struct {
 }
 
 // Mesh returns the group's mesh of spec's name, which the first call allocates and Close frees.
+// The first spec of a name stands. The collectives use "routed", and Send and Recv "sendrecv".
 func (g *Group) Mesh(spec MeshSpec) (*Mesh, error) {
 	if err := g.usable(); err != nil {
 		return nil, err

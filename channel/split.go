@@ -33,7 +33,7 @@ func (g *Group) Split(ctx context.Context, color, key int, open func(context.Con
 		if part.Rank == 0 && part.Size > 1 {
 			newID := bootstrap.NewLoopbackID
 			if slices.ContainsFunc(members, func(rank int) bool { return !g.topology.SameMachine(rank) }) {
-				newID = bootstrap.NewID
+				newID = g.session.NewID
 			}
 			part.ID, err = newID()
 		}

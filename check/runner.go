@@ -224,11 +224,7 @@ func (r *runner) open(timeout time.Duration) (err error) {
 	cfg := r.cfg
 	cfg.Addr, cfg.Timeout = "", cmp.Or(timeout, cfg.Timeout, patience)
 	if cfg.Rank == 0 {
-		newID := bootstrap.NewID
-		if r.side.LocalIP().IsLoopback() {
-			newID = bootstrap.NewLoopbackID
-		}
-		if cfg.ID, err = newID(); err != nil {
+		if cfg.ID, err = r.side.NewID(); err != nil {
 			r.side.Abort(err)
 			return err
 		}

@@ -26,6 +26,7 @@ import (
 	"strings"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/kernelset"
 )
 
 // Build compiles src for target, or finds it in the cache. Callers share the image and must not
@@ -60,13 +61,7 @@ func Load(ctx context.Context, dev device.Device, src Source) ([]device.Kernel, 
 	if err != nil {
 		return nil, err
 	}
-	kernels := make([]device.Kernel, len(src.Kernels))
-	for i, name := range src.Kernels {
-		if kernels[i], err = module.Kernel(name); err != nil {
-			return nil, err
-		}
-	}
-	return kernels, nil
+	return kernelset.Find(module, src.Kernels)
 }
 
 // request says what to make of a source.

@@ -2,13 +2,14 @@ package proxy
 
 import (
 	"os"
-	"runtime"
 	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/spin"
 )
 
 const (
@@ -21,8 +22,6 @@ const (
 	// A poll takes a few nanoseconds, and offering the core to others up to a microsecond.
 	pollsAlone   = 1 << 13
 	pollsCrowded = 1 << 4
-	// busyEach is how many goroutines a rank keeps spinning: the caller, the proxy, the network's.
-	busyEach = 3
 )
 
 // idlers counts the proxies that are running in this process.
@@ -68,7 +67,7 @@ func newIdler(onHost bool) (*idler, error) {
 	return i, nil
 }
 
-func (i *idler) lookAround() { i.crowded = busyEach*int(idlers.Load()) > runtime.GOMAXPROCS(0) }
+func (i *idler) lookAround() { i.crowded = spin.Crowded(idlers.Load()) }
 
 // after follows each look at the FIFO. slow says that such looks also poll flushes.
 func (i *idler) after(worked, slow bool) {
@@ -88,10 +87,7 @@ func (i *idler) after(worked, slow bool) {
 		return // polls stays high: one look is enough before the next nap
 	}
 	i.polls = 0
-	if i.crowded { // otherwise the P is kept: if all are busy, getting one back takes 10 ms or more
-		runtime.Gosched()
-	}
-	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	spin.Offer(i.crowded)
 }
 
 func (i *idler) nap(length time.Duration) {

@@ -35,6 +35,7 @@ func drawnRows(t *testing.T) map[string]int {
 var undrawn = map[string]string{
 	"nccl": "check", "interop": "check", "internal/bench": "check", "internal/member": "check", "internal/ranktest": "check",
 	"internal/reference": "algorithms", "internal/trace": "channel", "internal/watch": "semaphore",
+	"internal/kernelset": "jit",
 }
 
 // importsByFolder returns what each package imports from this module, tests aside.

@@ -15,12 +15,18 @@ import (
 // inNamespace is set for processes whose network is one that the test has made.
 const inNamespace = "GOCCL_TEST_IN_NAMESPACE"
 
-// twoMachines runs in a network namespace of its own, and joins two more to each other:
+// twoMachines runs in a network namespace of its own, and joins two more to each other. The first
+// interface of each leads nowhere.
 //
 //	node0: link0 192.0.2.1 ---- link1 192.0.2.2 :node1
 const twoMachines = `set -e
 mount -t tmpfs tmpfs /run
-for i in 0 1; do ip netns add node$i; done
+for i in 0 1; do
+	ip netns add node$i
+	ip -n node$i link add name decoy type veth peer name nowhere
+	ip -n node$i address add 198.51.100.$((i + 1))/24 dev decoy
+	for end in decoy nowhere; do ip -n node$i link set dev $end up; done
+done
 ip link add name link0 netns node0 type veth peer name link1 netns node1
 for i in 0 1; do
 	ip -n node$i address add 192.0.2.$((i + 1))/24 dev link$i
@@ -50,7 +56,16 @@ var apart = newCrewRole("apart", func(ctx context.Context, cfg goccl.Config, _ n
 			return err
 		}
 	}
-	return sumOnce(c)
+	// A part must keep to its parent's interface, as when only rank 0's address showed which that is.
+	if err := os.Unsetenv("GOCCL_SOCKET_IFNAME"); err != nil {
+		return err
+	}
+	part, err := c.Split(ctx, c.Rank()/2, 0)
+	if err != nil {
+		return err
+	}
+	defer part.Close()
+	return steps(func() error { return sumOnce(part) }, func() error { return sumOnce(c) })
 })
 
 // Ranks that are dealt out to two machines in turn must find their nodes by themselves.

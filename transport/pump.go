@@ -2,12 +2,13 @@ package transport
 
 import (
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/spin"
 )
 
 const (
@@ -106,7 +107,7 @@ func (p *pump) rouse() {
 func (p *pump) run() {
 	pumps.Add(1)
 	defer pumps.Add(-1)
-	crowded := isCrowded()
+	crowded := spin.Crowded(pumps.Load())
 	events := make([]unix.EpollEvent, 64)
 	for worked, ticked := now(), now(); !p.quit.Load(); {
 		ready := poll(p.epoll, events)
@@ -116,7 +117,7 @@ func (p *pump) run() {
 		}
 		tick := now()-ticked >= pumpTick
 		if tick {
-			ticked, crowded = now(), isCrowded()
+			ticked, crowded = now(), spin.Crowded(pumps.Load())
 		}
 		busiest := idle
 		for _, j := range jobs {
@@ -130,9 +131,9 @@ func (p *pump) run() {
 			worked = now()
 		case busiest == polling:
 			worked = now()
-			yield(crowded)
+			spin.Offer(crowded)
 		case now()-worked < pumpSpin:
-			yield(crowded)
+			spin.Offer(crowded)
 		default:
 			p.sleep(busiest == blocked)
 		}
@@ -141,18 +142,6 @@ func (p *pump) run() {
 
 // pumps counts those that run in this process.
 var pumps atomic.Int32
-
-// isCrowded reports whether there are too few Ps for each rank's caller, proxy and pump.
-func isCrowded() bool { return 3*int(pumps.Load()) > runtime.GOMAXPROCS(0) }
-
-// yield offers the core to other threads, such as host kernels. It keeps the P if it can: giving
-// one up wakes another thread each time.
-func yield(crowded bool) {
-	if crowded {
-		runtime.Gosched()
-	}
-	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-}
 
 func (p *pump) sleep(briefly bool) {
 	var deadline time.Time

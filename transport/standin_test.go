@@ -11,7 +11,7 @@ import (
 
 // On the stand-in for the driver each rank has a GPU of its own, which one real GPU cannot show.
 func TestSuiteOnStandIn(t *testing.T) {
-	for _, s := range settings {
+	for _, s := range allSettings {
 		if s.device != "cuda" || s.name == "cuda-tcp-processes" {
 			continue
 		}

@@ -57,8 +57,8 @@ type namedSetting struct {
 }
 
 var (
-	process  = setting{transport: "process"}
-	settings = []namedSetting{
+	process     = setting{transport: "process"}
+	allSettings = []namedSetting{
 		{"process", process},
 		{"process-streamed", process.with(streamed)},
 		{"shm", setting{processes: true, transport: "shm"}},
@@ -74,7 +74,7 @@ var (
 
 // TestSuite holds every transport to the behaviour of Connection. TestVerbs does so for "ib".
 func TestSuite(t *testing.T) {
-	for _, s := range settings {
+	for _, s := range allSettings {
 		t.Run(s.name, func(t *testing.T) { runSuite(t, s.setting) })
 	}
 }
@@ -330,7 +330,7 @@ func testFarOffsets(r *rig) {
 // TestCase8HugeWrite stands apart from the suite because 4 GiB would take emulated machines too long.
 func TestCase8HugeWrite(t *testing.T) {
 	const size = 4 << 30
-	for _, s := range settings {
+	for _, s := range allSettings {
 		if s.processes || s.options.streamed {
 			continue // these count bytes as the others do, and each takes seconds
 		}

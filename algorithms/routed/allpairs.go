@@ -25,10 +25,10 @@ const (
 
 type allPairs struct{ route }
 
-func (allPairs) Name() string { return AllPairs }
+func (allPairs) Name() string { return allPairsName }
 
 func (allPairs) Check(g *channel.Group, _ algorithms.Kind) error {
-	return algorithms.OneNode(g, AllPairs)
+	return algorithms.OneNode(g, allPairsName)
 }
 
 func (a allPairs) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
@@ -38,7 +38,7 @@ func (a allPairs) Source(kind algorithms.Kind, target device.Target, nodeRanks i
 	} else if a.id.Rooted() {
 		kernels = kernels[:2]
 	}
-	return a.source(AllPairs, allPairsText, kernels, kind, target, nodeRanks)
+	return a.source(allPairsName, allPairsText, kernels, kind, target, nodeRanks)
 }
 
 func (a allPairs) Grid(g *channel.Group) []algorithms.Tuning {

@@ -23,12 +23,12 @@ const (
 
 type mesh struct{ route }
 
-func (mesh) Name() string { return Mesh }
+func (mesh) Name() string { return meshName }
 
 func (mesh) Check(*channel.Group, algorithms.Kind) error { return nil }
 
 func (a mesh) Source(kind algorithms.Kind, target device.Target, _ int) jit.Source {
-	return a.source(Mesh, meshText, []string{"mesh"}, kind, target, anyNodeRanks)
+	return a.source(meshName, meshText, []string{"mesh"}, kind, target, anyNodeRanks)
 }
 
 // anyNodeRanks is too many for a kernel to be built specially.

@@ -13,14 +13,14 @@ const oneShotThreads = 512
 
 type oneShot struct{ route }
 
-func (oneShot) Name() string { return OneShot }
+func (oneShot) Name() string { return oneShotName }
 
 func (oneShot) Check(g *channel.Group, _ algorithms.Kind) error {
-	return algorithms.OneNode(g, OneShot)
+	return algorithms.OneNode(g, oneShotName)
 }
 
 func (a oneShot) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return a.source(OneShot, oneShotText, algorithms.FormNames(target, "single", "oneshot"), kind, target, nodeRanks)
+	return a.source(oneShotName, oneShotText, algorithms.FormNames(target, "single", "oneshot"), kind, target, nodeRanks)
 }
 
 func (oneShot) Grid(g *channel.Group) []algorithms.Tuning {

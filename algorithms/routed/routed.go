@@ -16,9 +16,9 @@ import (
 
 // The algorithms' names.
 const (
-	OneShot  = "oneshot"  // flagged packets, for small messages on one node
-	AllPairs = "allpairs" // peers' buffers or scratch, for large messages on one node
-	Mesh     = "mesh"     // flow-controlled messages between all ranks, on any nodes
+	oneShotName  = "oneshot"  // flagged packets, for small messages on one node
+	allPairsName = "allpairs" // peers' buffers or scratch, for large messages on one node
+	meshName     = "mesh"     // flow-controlled messages between all ranks, on any nodes
 )
 
 var (

@@ -6,7 +6,6 @@ import (
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/algorithms/routed"
 	"github.com/goccl/goccl/check"
 	"github.com/goccl/goccl/check/checktest"
 )
@@ -17,7 +16,7 @@ func TestMeshKeepsItsPromisesAcrossNodes(t *testing.T) {
 	for id := algorithms.AllGather; id <= algorithms.Barrier; id++ {
 		t.Run(fmt.Sprint(id), func(t *testing.T) {
 			checktest.Run(t, goccl.Config{Size: 3, RanksPerNode: 2, Net: "tcp", TuningFile: "off"}, check.Options{
-				Collectives: []algorithms.Collective{id}, Algorithms: []string{routed.Mesh},
+				Collectives: []algorithms.Collective{id}, Algorithms: []string{"mesh"},
 			})
 		})
 	}

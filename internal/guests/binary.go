@@ -11,20 +11,9 @@ import (
 // Build compiles a main package, named as for go build, and returns a path that guests can run.
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
-	return compile(t, pkg, "build", "-buildvcs=false")
-}
-
-// BuildTest is like [Build] for a package's tests.
-func BuildTest(t testing.TB, pkg string) string {
-	t.Helper()
-	return compile(t, pkg, "test", "-c")
-}
-
-func compile(t testing.TB, pkg string, verb ...string) string {
-	t.Helper()
 	Require(t)
 	binary := filepath.Join(t.TempDir(), "binary")
-	goTool(t, append(verb, "-o", binary, pkg)...)
+	goTool(t, "build", "-buildvcs=false", "-o", binary, pkg)
 	return binary
 }
 

@@ -36,7 +36,17 @@ func Until(ctx context.Context, done func() (bool, error)) error {
 }
 
 // Yield lets other goroutines run, and other threads too: host kernels are not goroutines.
-func Yield() {
-	runtime.Gosched()
+func Yield() { Offer(true) }
+
+// Offer lets other threads have the core, and other goroutines the P only if crowded. Giving a P up
+// wakes another thread, and if all are busy, getting one back takes 10 ms or more.
+func Offer(crowded bool) {
+	if crowded {
+		runtime.Gosched()
+	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 }
+
+// Crowded reports whether there are too few Ps for this many ranks' spinning goroutines: the
+// caller, the proxy and the network's.
+func Crowded(ranks int32) bool { return 3*int(ranks) > runtime.GOMAXPROCS(0) }

@@ -57,15 +57,7 @@ func readHostClock() (clock, error) {
 }
 
 func gpuClockReader(ctx context.Context, dev device.Device, stream device.Stream) (func() (clock, error), error) {
-	image, err := jit.Build(ctx, dev.Info().Target, clockSource)
-	if err != nil {
-		return nil, err
-	}
-	module, err := dev.Load(ctx, image)
-	if err != nil {
-		return nil, err
-	}
-	kernel, err := module.Kernel("tell")
+	kernels, err := jit.Load(ctx, dev, clockSource)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +70,7 @@ func gpuClockReader(ctx context.Context, dev device.Device, stream device.Stream
 	args.Ptr(pinned.Ptr)
 	return func() (clock, error) {
 		word.Store(0)
-		if err := stream.Launch(kernel, device.Shape{Blocks: 1, Threads: 1}, args.Bytes()); err != nil {
+		if err := stream.Launch(kernels[0], device.Shape{Blocks: 1, Threads: 1}, args.Bytes()); err != nil {
 			return clock{}, err
 		}
 		// Spinning sees the word sooner than Sync would.

@@ -33,3 +33,7 @@ func parseLabel(words [labelWords]uint64) *Label {
 	}
 	return l
 }
+
+// TransferMark is the first word of a signature that stands for one send or receive. The second
+// is the tag of its messages.
+const TransferMark = ^uint64(0)

@@ -20,7 +20,7 @@ struct Counters {
   u64 gridArrivals;
 };
 
-// What Go passes to a collective's kernel. Made by channel.Group.Launch.
+// What Go passes to a collective's kernel. Made by channel.Group.PackCall.
 struct CallHandle {
   Window control;
   Watch* watch;
@@ -29,6 +29,10 @@ struct CallHandle {
   u64 digest;        // of the signature
   u64 signature[signatureWords];
 };
+
+namespace detail {
+GOCCL_INLINE u64 tokenOf(const CallHandle& handle, u64 number) { return handle.digest + number * 0x9e3779b97f4a7c15; }
+}  // namespace detail
 
 // Ranks signal with a token made from the call's number and digest. If they disagree, no token
 // matches and they stall before using each other's buffers; Go sees that and compares the calls.
@@ -111,7 +115,6 @@ class Call {
 
  private:
   static constexpr u32 helloRows = 2, flagsOffset = 256, flagBytes = onHost ? 64 : 8;
-  static constexpr u64 tokenStep = 0x9e3779b97f4a7c15;
 
   GOCCL_INLINE explicit Call(const CallHandle& handle) : handle_(handle) {}
 
@@ -186,7 +189,7 @@ class Call {
       if (starter) watch()->fail(Failure::overlap);  // unless there was a failure before
       return false;
     }
-    token_ = handle_.digest + found.number * tokenStep;
+    token_ = detail::tokenOf(handle_, found.number);
     parity_ = found.number % 2;
     wrapped_ = found.epoch + epochs < epochs;
     epoch_ = wrapped_ ? 1 : found.epoch + 1;
@@ -204,7 +207,7 @@ class Call {
     label[0] = number;
     GOCCL_UNROLL
     for (int i = 0; i < signatureWords; ++i) label[1 + i] = handle_.signature[i];
-    label[labelWords - 1] = handle_.digest + number * tokenStep;
+    label[labelWords - 1] = detail::tokenOf(handle_, number);
 #ifdef GOCCL_TRACING
     watch()->trace->record(detail::Trace::call, nanoseconds(), number, handle_.digest);
 #endif

@@ -8,6 +8,7 @@
 #include <goccl/launch.h>
 #include <goccl/mailbox.h>
 #include <goccl/memory_channel.h>
+#include <goccl/mesh.h>
 #include <goccl/packet.h>
 #include <goccl/partial.h>
 #include <goccl/pipe.h>

@@ -23,7 +23,7 @@ struct Pipes {
 // The token of the call that this kernel runs. It differs between ranks that disagree on the call.
 GOCCL_INLINE u64 callToken(const CallHandle& handle) {
   const u64 number = loadRelaxed(&handle.control.at<Counters>(handle.place)->finished) >> detail::arrivalBits;
-  return handle.digest + number * 0x9e3779b97f4a7c15;
+  return detail::tokenOf(handle, number);
 }
 
 namespace detail {
