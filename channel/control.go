@@ -51,12 +51,12 @@ func (g *Group) started() (uint64, error) {
 }
 
 func init() {
-	age.Group = func(group any, calls int) error {
+	age.Group = func(group any, calls, flags int) error {
 		g, ok := group.(*Group)
 		if !ok || g.setUps.current.Load() == nil {
 			return errors.New("a group can be aged only inside a set-up")
 		}
-		count, epoch := -uint64(calls)<<arrivalBits, uint64(1<<32-calls)
+		count, epoch := -uint64(calls)<<arrivalBits, uint64(-uint32(flags))
 		counters, _ := binary.Append(nil, binary.NativeEndian, []uint64{count, count, epoch, epoch, count})
 		return g.dev.Write(g.controlPtr(), counters)
 	}
