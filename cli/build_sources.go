@@ -10,15 +10,19 @@ import (
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/bench"
 	"github.com/goccl/goccl/jit"
 )
 
 const mostNodeRanks = 64
 
-// pointToPoint stands beside the collectives for Send and Recv, whose kernels are in no registry.
-const pointToPoint = "sendrecv"
+// These stand beside the collectives, for kernels that are in no registry.
+const (
+	pointToPoint = "sendrecv" // those of Send and Recv
+	benchmarks   = "bench"    // those with which bench and tune fill, check and measure
+)
 
-func buildable() []string { return append(collectiveNames(), pointToPoint) }
+func buildable() []string { return append(collectiveNames(), pointToPoint, benchmarks) }
 
 // selection says which of the registry's kernels to build.
 type selection struct {
@@ -43,6 +47,9 @@ func (s *selection) sources(target device.Target) ([]jit.Source, error) {
 	var sources []jit.Source
 	if slices.Contains(collectives, pointToPoint) {
 		sources = append(sources, sendrecv.Source())
+	}
+	if slices.Contains(collectives, benchmarks) {
+		sources = append(sources, bench.Sources(kinds)...)
 	}
 	seen := map[string]bool{}
 	for _, ranks := range s.nodeRanks {

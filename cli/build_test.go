@@ -49,7 +49,7 @@ func TestBuildServesAGPUWithNoCompiler(t *testing.T) {
 // buildAndServe runs the test again where there is nothing but a moved, read-only build.
 func buildAndServe(t *testing.T, target string, env []string) {
 	built := filepath.Join(t.TempDir(), "built")
-	expect(t, command(t, "build -d float --node-ranks 2 --collective allreduce,barrier,sendrecv --algo oneshot,packet,allpairs -j 2 --target "+target+" --output "+built), 0, "GOCCL_CACHE_DIR="+built)
+	expect(t, command(t, "build -d float --node-ranks 2 --collective allreduce,barrier,sendrecv,bench --algo oneshot,packet,allpairs -j 2 --target "+target+" --output "+built), 0, "GOCCL_CACHE_DIR="+built)
 
 	dir := built + " and moved"
 	entries, err := os.ReadDir(built)
@@ -65,6 +65,11 @@ func buildAndServe(t *testing.T, target string, env []string) {
 		"GOCCL_HOST_ARCH="+os.Getenv("GOCCL_HOST_ARCH"), "PATH=/absent", "CXX=", "GOCCL_NVRTC=/absent", "GOCCL_NVCC=/absent")
 	if out := expect(t, cmd, 0, "--- PASS: "+t.Name()); strings.Contains(out, "WARN") {
 		t.Errorf("want no warning:\n%s", out)
+	}
+	if target == "host" { // the stand-in gives no results to check
+		for _, line := range []string{"bench -g 2 --sizes 1K", "bench pingpong --sizes 1K", "bench overhead"} {
+			expect(t, command(t, line+" -n 1 --samples 1", cmd.Env...), 0)
+		}
 	}
 	if after, _ := os.ReadDir(dir); len(after) != len(entries) {
 		t.Errorf("the folder went from %d entries to %d", len(entries), len(after))
