@@ -121,7 +121,7 @@ func (s setting) join(t *testing.T, ranks int, body func(*rig)) {
 // rankCommand runs the current test alone.
 func rankCommand(t *testing.T) []string {
 	self, _ := os.Executable()
-	return []string{self, "-test.v", "-test.timeout=5m", "-test.run=^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"}
+	return []string{self, "-test.v", "-test.timeout=13m", "-test.run=^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"}
 }
 
 func spawn(t *testing.T, cfg bootstrap.Config) {
@@ -179,8 +179,17 @@ func (b *logBuffer) String() string {
 	return b.text.String()
 }
 
+// patience is how long a rank waits for one thing to happen. A whole test has four times as long,
+// and at least four minutes.
+func (s setting) patience() time.Duration {
+	if s.transport == "ib" {
+		return 3 * time.Minute
+	}
+	return 20 * time.Second
+}
+
 func (s setting) play(t *testing.T, cfg bootstrap.Config, body func(*rig)) {
-	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*max(s.patience(), time.Minute))
 	defer cancel()
 	r := &rig{setting: s, t: t, ctx: ctx, rank: cfg.Rank, size: cfg.Size}
 	var err error
@@ -266,11 +275,7 @@ func (r *rig) barrier() {
 
 func (r *rig) until(what string, done func() bool) {
 	r.t.Helper()
-	patience := 20 * time.Second
-	if r.transport == "ib" {
-		patience = 3 * time.Minute
-	}
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	ctx, cancel := context.WithTimeout(r.ctx, r.patience())
 	defer cancel()
 	if err := spin.Until(ctx, func() (bool, error) {
 		if r.failing {
