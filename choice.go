@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/tuning"
+	"github.com/goccl/goccl/internal/tuning"
 )
 
 const noLimit = math.MaxInt
@@ -45,7 +45,7 @@ type choice struct {
 
 func (ch *choice) open(ctx context.Context, c *Comm) error {
 	ch.comm, ch.known = c, map[planKey]*lists{}
-	return c.group.SetUp(ctx, fmt.Sprintf("open with Deterministic %v", c.cfg.Deterministic), ch.shareResults)
+	return c.group.SetUp(ctx, fmt.Sprintf("share the tuning (Deterministic is %v)", c.cfg.Deterministic), ch.shareResults)
 }
 
 // pick returns the rule for a request. algorithm may be empty.

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl"
-	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/internal/sendrecv"
 )
 
 // shrink gives a mesh the layout of the largest jobs. Whoever asks for its name later gets it.

@@ -23,7 +23,7 @@ type Config struct {
 	// Deterministic chooses only algorithms whose bits do not depend on the count or the run.
 	Deterministic bool
 	MaxBlocks     int          // the most SMs that a call may use (GOCCL_MAX_BLOCKS); 0: no limit
-	TuningFile    string       // from goccl tune, read by rank 0; empty: tuning.DefaultPath; "off": none
+	TuningFile    string       // from goccl tune, read by rank 0; empty: GOCCL_TUNING_FILE, else the user's; "off": none
 	Logger        *slog.Logger // nil: standard error, at the level in GOCCL_LOG, else warnings
 }
 

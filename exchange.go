@@ -5,8 +5,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/sendrecv"
 )
 
 // Transfer is a send or a receive, for [Exchange].

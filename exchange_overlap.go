@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/goccl/goccl/algorithms/sendrecv"
+	"github.com/goccl/goccl/internal/sendrecv"
 )
 
 // extent is the memory that a transfer uses.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/algorithms/sendrecv"
+	"github.com/goccl/goccl/internal/sendrecv"
 )
 
 // beyondDucts is more elements than all the slots between two ranks hold.

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/internal/sendrecv"
 	"github.com/goccl/goccl/internal/watch"
 )
 

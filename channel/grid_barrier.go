@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/goccl/goccl/internal/semaphore"
 	"github.com/goccl/goccl/jit"
-	"github.com/goccl/goccl/semaphore"
 )
 
 // GridBarrier lets the blocks of a launch meet. It serves one launch at a time, of at most

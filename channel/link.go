@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/goccl/goccl/internal/semaphore"
 	"github.com/goccl/goccl/proxy"
-	"github.com/goccl/goccl/semaphore"
 	"github.com/goccl/goccl/transport"
 )
 

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/semaphore"
 	"github.com/goccl/goccl/internal/spin"
 	"github.com/goccl/goccl/proxy"
-	"github.com/goccl/goccl/semaphore"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl/fault"
-	"github.com/goccl/goccl/semaphore"
+	"github.com/goccl/goccl/internal/semaphore"
 )
 
 const maxNote = 8 * maxText // escapes lengthen a text

@@ -3,8 +3,8 @@ package channel
 import (
 	"context"
 
+	"github.com/goccl/goccl/internal/semaphore"
 	"github.com/goccl/goccl/jit"
-	"github.com/goccl/goccl/semaphore"
 )
 
 // Semaphore is one end of a semaphore between the kernels of two ranks of a node. As a kernel's

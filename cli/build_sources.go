@@ -1,16 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/bench"
+	"github.com/goccl/goccl/internal/sendrecv"
 	"github.com/goccl/goccl/jit"
 )
 
@@ -32,7 +30,7 @@ type selection struct {
 
 // sources returns each distinct source once. Many do not depend on the op or on the node's size.
 func (s *selection) sources(target device.Target) ([]jit.Source, error) {
-	collectives, err := named("collective", buildable(), func(name string) string { return name }, s.collectives)
+	collectives, err := bench.Choose("collective", buildable(), buildable(), s.collectives)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +38,7 @@ func (s *selection) sources(target device.Target) ([]jit.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	kinds, err := s.kinds()
+	kinds, err := bench.Kinds(s.types, s.ops)
 	if err != nil {
 		return nil, err
 	}
@@ -80,61 +78,16 @@ type sourcer interface {
 
 func (s *selection) sourcers(collectives []string) ([]sourcer, error) {
 	var all []sourcer
+	var names []string
 	for collective := range algorithms.Barrier + 1 {
 		for _, a := range algorithms.All(collective) {
 			if a, ok := a.(sourcer); ok {
-				all = append(all, a)
+				all, names = append(all, a), append(names, a.Name())
 			}
 		}
 	}
-	chosen, err := named("algorithm", all, sourcer.Name, s.algorithms)
+	chosen, err := bench.Choose("algorithm", all, names, s.algorithms)
 	return slices.DeleteFunc(chosen, func(a sourcer) bool { return !slices.Contains(collectives, collectiveNames()[a.Collective()]) }), err
-}
-
-// ncclNames are the names that goccl bench has for types, where they are not Go's.
-var ncclNames = map[algorithms.Type]string{algorithms.Float16: "half", algorithms.Float32: "float", algorithms.Float64: "double"}
-
-func (s *selection) kinds() (kinds []algorithms.Kind, err error) {
-	types, err := named("type", upTo(algorithms.BFloat16), func(t algorithms.Type) string {
-		return cmp.Or(ncclNames[t], t.String())
-	}, s.types)
-	if err != nil {
-		return nil, err
-	}
-	ops, err := named("op", upTo(algorithms.Avg), func(op algorithms.Op) string { return strings.ToLower(op.String()) }, s.ops)
-	for _, t := range types {
-		for _, op := range ops {
-			kinds = append(kinds, algorithms.Kind{Type: t, Op: op})
-		}
-	}
-	return kinds, err
-}
-
-func upTo[T ~uint8](last T) (all []T) {
-	for value := range last + 1 {
-		all = append(all, value)
-	}
-	return all
-}
-
-// named returns the items that are asked for. Several may share a name.
-func named[T any](what string, items []T, name func(T) string, asked []string) (chosen []T, err error) {
-	known := map[string]bool{}
-	for _, item := range items {
-		known[name(item)] = true
-		if slices.Contains(asked, name(item)) || slices.Contains(asked, "all") {
-			chosen = append(chosen, item)
-		}
-	}
-	if len(asked) == 0 {
-		asked = []string{""}
-	}
-	for _, name := range asked {
-		if name != "all" && !known[name] {
-			return nil, fmt.Errorf("unknown %s %q; use %s or all", what, name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
-		}
-	}
-	return chosen, nil
 }
 
 func describeSource(src jit.Source) string {

@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl"
-	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/fakecuda"
+	"github.com/goccl/goccl/internal/sendrecv"
 	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/jit"
 )
@@ -128,7 +128,7 @@ func TestBuildRefusesBadInput(t *testing.T) {
 		"--target h100":                   "such as sm_90",
 		"--target sm_x":                   "not a GPU architecture",
 		"--target host -d float8":         "bfloat16",
-		"--target host -o xor":            "sum or all",
+		"--target host -o xor":            "avg or all",
 		"--target host --algo tree":       "oneshot",
 		"--target host --node-ranks 0":    "1 to 64",
 		"--target host --collective scan": "sendrecv",

@@ -27,6 +27,16 @@ func TestDoctorTriesWhatWorks(t *testing.T) {
 	}
 }
 
+func TestDoctorFindsMistakesInSettings(t *testing.T) {
+	const secret = "a-secret-that-must-not-be-shown"
+	out, err := command(t, "doctor --no-trials", "GOCCL_SECERT="+secret, "GOCCL_IB_SL=99").CombinedOutput()
+	for _, want := range []string{"GOCCL_SECERT is ignored; the nearest is GOCCL_SECRET", "FAIL  settings", `GOCCL_IB_SL is "99"`, "  nvcc  "} {
+		if err == nil || !strings.Contains(string(out), want) || strings.Contains(string(out), secret) {
+			t.Fatalf("want a failure with %q, and no secret; got %v:\n%s", want, err, out)
+		}
+	}
+}
+
 func TestDoctorFailsWithoutACompiler(t *testing.T) {
 	expect(t, command(t, "doctor", "CXX=/no/such/compiler"), 1, "install g++", "FAIL  between processes", "FAIL  oneshot")
 }

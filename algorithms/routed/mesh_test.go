@@ -3,8 +3,8 @@ package routed
 import (
 	"testing"
 
-	"github.com/goccl/goccl/algorithms/sendrecv"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/sendrecv"
 	"github.com/goccl/goccl/transport"
 )
 

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -63,20 +64,42 @@ func (c *Collective) AlgorithmNames() []string {
 	return append([]string{Auto}, namesOf(algorithms.All(c.ID), algorithms.Algorithm.Name)...)
 }
 
-// choose returns the items whose names are asked for. "all" asks for every one.
-func choose[T any](what string, items []T, names, asked []string) ([]T, error) {
+// Kinds returns each of the named types with each of the named ops.
+func Kinds(typeNames, opNames []string) (kinds []algorithms.Kind, err error) {
+	types, typeErr := Choose("type", elements, TypeNames(), typeNames)
+	chosenOps, opErr := Choose("op", ops, OpNames(), opNames)
+	for _, e := range types {
+		for _, op := range chosenOps {
+			kinds = append(kinds, algorithms.Kind{Type: e.typ, Op: op})
+		}
+	}
+	return kinds, cmp.Or(typeErr, opErr)
+}
+
+// Choose returns the items whose names are asked for. Several may share a name, and "all" asks for
+// every one.
+func Choose[T any](what string, items []T, names, asked []string) (chosen []T, err error) {
 	if len(asked) == 0 {
 		asked = []string{""}
 	}
-	var chosen []T
 	for _, name := range asked {
-		if i := slices.Index(names, name); i >= 0 {
-			chosen = append(chosen, items[i])
-		} else if name == "all" {
-			chosen = append(chosen, items...)
-		} else {
-			return nil, fmt.Errorf("unknown %s %q; use %s or all", what, name, strings.Join(names, ", "))
+		if name != "all" && !slices.Contains(names, name) {
+			return nil, fmt.Errorf("unknown %s %q; use %s or all", what, name, strings.Join(distinct(names), ", "))
+		}
+		for i, item := range items {
+			if name == names[i] || name == "all" {
+				chosen = append(chosen, item)
+			}
 		}
 	}
 	return chosen, nil
+}
+
+func distinct(names []string) (once []string) {
+	for _, name := range names {
+		if !slices.Contains(once, name) {
+			once = append(once, name)
+		}
+	}
+	return once
 }

@@ -51,9 +51,9 @@ func (o Options) plan(ranks int) (*plan, error) {
 	p := &plan{Options: o}
 	var errs [3]error
 	names := o.Collective.AlgorithmNames()
-	p.elements, errs[0] = choose("type", elements, TypeNames(), o.Types)
-	p.ops, errs[1] = choose("op", ops, OpNames(), o.Ops)
-	p.algorithms, errs[2] = choose("algorithm", names, names, o.Algorithms)
+	p.elements, errs[0] = Choose("type", elements, TypeNames(), o.Types)
+	p.ops, errs[1] = Choose("op", ops, OpNames(), o.Ops)
+	p.algorithms, errs[2] = Choose("algorithm", names, names, o.Algorithms)
 	if !o.Collective.ID.Reduces() {
 		p.ops = []goccl.Op{goccl.Sum}
 	}

@@ -93,20 +93,33 @@ func Timeout() (time.Duration, error) {
 	return timeout, nil
 }
 
+// Unknown returns the nearest setting to each GOCCL_ variable that is none. Show no such variable's
+// value: it may be a misspelt GOCCL_SECRET's.
+func Unknown() map[string]string {
+	unknown := map[string]string{}
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		if _, known := find(name); !known && strings.HasPrefix(strings.ToUpper(name), prefix) && !strings.HasPrefix(name, testPrefix) {
+			unknown[name] = nearest(name)
+		}
+	}
+	return unknown
+}
+
 var warned sync.Map // of names
 
 // Check warns of each unknown GOCCL_ variable, once in a process, and returns the first bad value.
-// A warning leaves the value out, since it may be a misspelt GOCCL_SECRET's.
 func Check(log *slog.Logger) error {
-	for _, entry := range os.Environ() {
-		name, _, _ := strings.Cut(entry, "=")
-		if _, known := find(name); known || !strings.HasPrefix(strings.ToUpper(name), prefix) || strings.HasPrefix(name, testPrefix) {
-			continue
-		}
+	for name, near := range Unknown() {
 		if _, again := warned.LoadOrStore(name, true); !again {
-			log.Warn("ignoring an unknown setting; docs/settings.md lists them", "name", name, "nearest", nearest(name))
+			log.Warn("ignoring an unknown setting; docs/settings.md lists them", "name", name, "nearest", near)
 		}
 	}
+	return CheckValues()
+}
+
+// CheckValues returns the first bad value among those that a job may never read.
+func CheckValues() error {
 	for _, s := range all {
 		switch text := os.Getenv(s.name); {
 		case strings.TrimSpace(text) == "":

@@ -2,13 +2,14 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/nvrtc"
 	"github.com/goccl/goccl/jit"
 )
 
-// usualArch is what NVRTC is asked for where there is no GPU.
+// usualArch is what compilers are asked for where there is no GPU.
 const usualArch = 90
 
 var probe = jit.Source{Name: "probe.cu", Text: "#include <goccl/goccl.h>\n__global__ void probe() {}\n", Kernels: []string{"probe"}}
@@ -19,10 +20,17 @@ func (e *exam) compilers(ctx context.Context) {
 	if hasGPU {
 		arch = 10*e.gpus[0].Major + e.gpus[0].Minor
 	}
+	target := device.Target{Kind: device.CUDA, Arch: fmt.Sprint("sm_", arch)}
+	_, noCompiler := jit.Find(ctx, target, "")
 	if library, err := nvrtc.Find(ctx, arch); err != nil {
-		e.note(brokenIf(hasGPU), "NVRTC", "%v", err)
+		e.note(brokenIf(hasGPU && noCompiler != nil), "NVRTC", "%v", err)
 	} else {
 		e.note(OK, "NVRTC", "%v builds for sm_%d, from %s", library, arch, library.Path)
+	}
+	if nvcc, err := jit.Find(ctx, target, jit.NVCC); err != nil {
+		e.note(brokenIf(hasGPU && noCompiler != nil), "nvcc", "%v", err)
+	} else {
+		e.note(OK, "nvcc", "%v", nvcc)
 	}
 	if _, err := jit.Build(ctx, device.Target{Kind: device.Host}, probe); err != nil {
 		e.note(brokenIf(!hasGPU), "C++", "%v", err)

@@ -1,7 +1,9 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/settings"
 )
 
 const (
@@ -38,9 +41,25 @@ func (e *exam) machine(context.Context) {
 		e.note(OK, "CPU", "%s, %d cores for this process", host.Info().Name, host.Info().Processors)
 		_ = host.Close() // nothing was made from it
 	}
-	settings := slices.DeleteFunc(os.Environ(), func(setting string) bool { return !shown(setting) })
-	if slices.Sort(settings); len(settings) > 0 {
-		e.note(OK, "settings", "%s", strings.Join(settings, "\n"))
+	e.settings()
+}
+
+func (e *exam) settings() {
+	unknown := settings.Unknown()
+	set := slices.DeleteFunc(os.Environ(), func(setting string) bool {
+		name, _, _ := strings.Cut(setting, "=")
+		_, misspelt := unknown[name]
+		return misspelt || !shown(setting)
+	})
+	_, timeoutErr := settings.Timeout()
+	if err := cmp.Or(settings.CheckValues(), timeoutErr); err != nil {
+		set = append(set, err.Error())
+		e.note(Broken, "settings", "%s", strings.Join(set, "\n"))
+	} else if slices.Sort(set); len(set) > 0 {
+		e.note(OK, "settings", "%s", strings.Join(set, "\n"))
+	}
+	for _, name := range slices.Sorted(maps.Keys(unknown)) {
+		e.note(Absent, "unknown setting", "%s is ignored; the nearest is %s", name, unknown[name])
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/tuning"
+	"github.com/goccl/goccl/internal/tuning"
 )
 
 var sample = tuning.File{Version: 1, Tables: []tuning.Table{{
