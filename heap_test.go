@@ -6,20 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/internal/testenv"
 )
-
-func descriptors(t *testing.T) int {
-	t.Helper()
-	open, err := os.ReadDir("/proc/self/fd")
-	succeeds(t, err)
-	return len(open)
-}
 
 func TestFreedNeighboursAreJoinedAndCleared(t *testing.T) {
 	onRanks(t, 2, func(c *goccl.Comm) {
@@ -53,11 +46,11 @@ func TestScratchCannotBeFreed(t *testing.T) {
 
 func TestManySmallBuffersShareDescriptors(t *testing.T) {
 	c := alone(t)
-	before := descriptors(t)
+	before := testenv.Descriptors(t)
 	for range 5000 {
 		alloc[float32](t, c, 100)
 	}
-	if more, held := descriptors(t)-before, c.Group().Allocated(); more > 8 || held != 5000*512 {
+	if more, held := testenv.Descriptors(t)-before, c.Group().Allocated(); more > 8 || held != 5000*512 {
 		t.Errorf("5000 buffers of 400 bytes take %d descriptors and %d bytes", more, held)
 	}
 }
@@ -68,7 +61,7 @@ func TestALargeBufferOutlivesItsQueuedCallAndThenGoes(t *testing.T) {
 		result := alloc[float32](t, c, 1)
 		succeeds(t, errors.Join(goccl.Prepare[float32](c, goccl.Sum), c.Group().Session().Barrier(t.Context())))
 		if c.Rank() == 0 {
-			before = descriptors(t)
+			before = testenv.Descriptors(t)
 		}
 		large := alloc[float32](t, c, 20<<20)
 		last := large.Slice(large.Len()-1, large.Len())
@@ -80,8 +73,8 @@ func TestALargeBufferOutlivesItsQueuedCallAndThenGoes(t *testing.T) {
 		if got[0] != 3 {
 			t.Errorf("the sum is %v", got[0])
 		}
-		if c.Rank() == 0 && descriptors(t) > before {
-			t.Errorf("%d descriptors remain", descriptors(t)-before)
+		if c.Rank() == 0 && testenv.Descriptors(t) > before {
+			t.Errorf("%d descriptors remain", testenv.Descriptors(t)-before)
 		}
 	})
 }

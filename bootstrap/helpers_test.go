@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // long bounds waits that should end at once, generously enough for a loaded machine.
@@ -125,15 +126,6 @@ func barrier(t testing.TB, all []*Session) {
 	must(t, errors.Join(each(all, func(s *Session) error { return s.Barrier(t.Context()) })...))
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(long); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
-}
-
 // hubOf finds the hub that this process runs for cfg.
 func hubOf(t testing.TB, cfg Config) (found *hub) {
 	t.Helper()
@@ -141,7 +133,7 @@ func hubOf(t testing.TB, cfg Config) (found *hub) {
 	if f, err := cfg.ID.decode(); err == nil {
 		addr = f.addr()
 	}
-	eventually(t, "a hub at "+addr, func() bool {
+	testenv.Eventually(t, "a hub at "+addr, func() bool {
 		for _, h := range hubs.Range {
 			if h := h.(*hub); h.listener.Addr().String() == addr {
 				found = h
@@ -155,7 +147,7 @@ func hubOf(t testing.TB, cfg Config) (found *hub) {
 // entered waits until n ranks are in the hub's open round.
 func entered(t testing.TB, h *hub, n int) {
 	t.Helper()
-	eventually(t, fmt.Sprint(n, " ranks enter"), func() bool {
+	testenv.Eventually(t, fmt.Sprint(n, " ranks enter"), func() bool {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		return h.round.count == n
@@ -164,7 +156,7 @@ func entered(t testing.TB, h *hub, n int) {
 
 func failureOf(t testing.TB, s *Session) error {
 	t.Helper()
-	eventually(t, fmt.Sprint("rank ", s.Rank(), " fails"), func() bool { return isClosed(s.Failed()) })
+	testenv.Eventually(t, fmt.Sprint("rank ", s.Rank(), " fails"), func() bool { return isClosed(s.Failed()) })
 	return s.Err()
 }
 

@@ -3,8 +3,11 @@ package bootstrap
 import (
 	"encoding/hex"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
+
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 func sampleID() ID {
@@ -30,10 +33,10 @@ func TestIDKeepsItsSecretOutOfPrint(t *testing.T) {
 	if got := fmt.Sprintf("%v %s %#v", id, id, id); got != strings.TrimSpace(strings.Repeat("ID(127.0.0.1:4000) ", 3)) {
 		t.Errorf("printed as %s", got)
 	}
-	var log record
-	log.logger().Info("", "id", id)
-	if log.count("id=ID(127.0.0.1:4000)\n") != 1 {
-		t.Errorf("logged as %s", &log.text)
+	var log testenv.Log
+	log.Logger(slog.LevelInfo).Info("", "id", id)
+	if log.Count("id=ID(127.0.0.1:4000)\n") != 1 {
+		t.Errorf("logged as %s", &log)
 	}
 }
 

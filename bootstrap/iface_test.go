@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -103,10 +104,10 @@ func TestOpenListenerWarns(t *testing.T) {
 		{routable.String(), "", 1}, {"0.0.0.0", "", 1}, {routable.String(), "set", 0}, {"127.0.0.1", "", 0}, {"localhost", "", 0},
 	} {
 		t.Setenv("GOCCL_SECRET", c.secret)
-		var log record
-		barrier(t, join(t, Config{Size: 2, Addr: c.addr + ":4000", Timeout: long, Logger: log.logger()}))
-		if log.count("WARN") != c.warnings || log.count("set GOCCL_SECRET") != c.warnings {
-			t.Errorf("%+v: logged %q", c, &log.text)
+		var log testenv.Log
+		barrier(t, join(t, Config{Size: 2, Addr: c.addr + ":4000", Timeout: long, Logger: log.Logger(slog.LevelInfo)}))
+		if log.Count("WARN") != c.warnings || log.Count("set GOCCL_SECRET") != c.warnings {
+			t.Errorf("%+v: logged %q", c, &log)
 		}
 	}
 }
@@ -137,8 +138,8 @@ func TestHostNameListensEverywhere(t *testing.T) {
 	if err != nil || dial != "head:4000" || listen.String() != ":4000" {
 		t.Fatalf("dial %s, listen %v, %v", dial, listen, err)
 	}
-	var log record
-	if warnIfOpen(Config{Logger: log.logger()}, listen.IP, nil); log.count("WARN") != 1 {
+	var log testenv.Log
+	if warnIfOpen(Config{Logger: log.Logger(slog.LevelInfo)}, listen.IP, nil); log.Count("WARN") != 1 {
 		t.Error("no warning")
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 func TestBadConfig(t *testing.T) {
@@ -136,7 +137,7 @@ func TestRankZeroLearnsOfAFailureBeforeItJoined(t *testing.T) {
 	c := spawn(t).join(cfg, 1, 1)
 	entered(t, v.hub, 1)
 	must(t, c.cmd.Process.Kill())
-	eventually(t, "the hub ends", func() bool { return localHub(v.hub.token) == nil })
+	testenv.Eventually(t, "the hub ends", func() bool { return localHub(v.hub.token) == nil })
 	_, err = v.dial(t.Context(), cfg, time.Now().Add(time.Second))
 	wantFault(t, err, fault.ErrPeerLost, 1)
 }
@@ -150,7 +151,7 @@ func TestIDServesOneJobAndLapses(t *testing.T) {
 	for _, id := range []ID{used.ID, alone.ID, unused} {
 		f, err := id.decode()
 		must(t, err)
-		eventually(t, "the hub ends", func() bool { return localHub(f.Hub) == nil })
+		testenv.Eventually(t, "the hub ends", func() bool { return localHub(f.Hub) == nil })
 	}
 	_, port, _ := net.SplitHostPort(byAddr(t, 2).Addr) // held, so that nobody else answers there
 	f, _ := unused.decode()

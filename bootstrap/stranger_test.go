@@ -1,19 +1,17 @@
 package bootstrap
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"os"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // knock passes the handshake, sends one frame, and returns all that the hub says before it hangs up.
@@ -136,7 +134,7 @@ func TestSlowCrowdIsKeptWhileSomePass(t *testing.T) {
 	for range maxVisitors {
 		slow = dialHub(t, h)
 	}
-	eventually(t, "the hub is full", func() bool { return !h.makeRoom() })
+	testenv.Eventually(t, "the hub is full", func() bool { return !h.makeRoom() })
 	h.mu.Lock()
 	if h.lastPass.IsZero() {
 		t.Error("the ranks' handshakes were not noted")
@@ -159,38 +157,18 @@ func TestMalformedFrameFromAMemberNamesIt(t *testing.T) {
 	}
 }
 
-// record is a log that a test can read.
-type record struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (r *record) Write(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.text.Write(p)
-}
-
-func (r *record) logger() *slog.Logger { return slog.New(slog.NewTextHandler(r, nil)) }
-
-func (r *record) count(part string) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return strings.Count(r.text.String(), part)
-}
-
 func TestStrangersAreLoggedOnce(t *testing.T) {
-	var log record
+	var log testenv.Log
 	cfg := byAddr(t, 2)
-	cfg.Logger = log.logger()
+	cfg.Logger = log.Logger(slog.LevelInfo)
 	startJoin(t, cfg)
 	h := hubOf(t, cfg)
 	for range 5 {
 		strangers["garbage"](t, cfg, h)
 	}
-	eventually(t, "a warning", func() bool { return log.count("turned away") > 0 })
+	testenv.Eventually(t, "a warning", func() bool { return log.Count("turned away") > 0 })
 	join(t, cfg, 1)
-	if n := log.count("WARN"); n != 1 {
+	if n := log.Count("WARN"); n != 1 {
 		t.Errorf("%d warnings", n)
 	}
 }

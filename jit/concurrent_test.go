@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // Eight processes build one kernel into an empty cache, and again once its entry is cut short.
@@ -26,7 +27,7 @@ func TestEightProcesses(t *testing.T) {
 				children = append(children, startChild(t, "k"))
 			}
 			for _, c := range children {
-				eventually(t, "the children start", c.started)
+				testenv.Eventually(t, "the children start", c.started)
 			}
 			release()
 			results := map[string]bool{}
@@ -73,12 +74,12 @@ func TestOneCallerCancels(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	first := goBuild(ctx, "k")
-	eventually(t, "the compiler starts", func() bool { return w.runs() == 1 })
+	testenv.Eventually(t, "the compiler starts", func() bool { return w.runs() == 1 })
 	var others []<-chan error
 	for range 7 {
 		others = append(others, goBuild(t.Context(), "k"))
 	}
-	eventually(t, "all have joined", func() bool { return callers() == 8 })
+	testenv.Eventually(t, "all have joined", func() bool { return callers() == 8 })
 	cancel()
 	if err := <-first; !errors.Is(err, context.Canceled) {
 		t.Errorf("the cancelled caller got %v", err)
@@ -98,12 +99,12 @@ func TestLastCallerCancels(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	result := goBuild(ctx, "k")
-	eventually(t, "the compiler starts", func() bool { return w.runs() == 1 })
+	testenv.Eventually(t, "the compiler starts", func() bool { return w.runs() == 1 })
 	cancel()
 	if err := <-result; !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
-	eventually(t, "the build has stopped", func() bool { return len(must(os.ReadDir(w.cache))) == 0 })
+	testenv.Eventually(t, "the build has stopped", func() bool { return len(must(os.ReadDir(w.cache))) == 0 })
 	w.entries(t, 0)
 	release()
 	mustBuild(t, host, sample("k"))
@@ -114,7 +115,7 @@ func TestKernelsBuildInParallel(t *testing.T) {
 	w.watchCXX(t)
 	release := w.hold(t)
 	a, b := goBuild(t.Context(), "a"), goBuild(t.Context(), "b")
-	eventually(t, "both compilers run", func() bool { return w.runs() == 2 })
+	testenv.Eventually(t, "both compilers run", func() bool { return w.runs() == 2 })
 	release()
 	check(t, errors.Join(<-a, <-b))
 	w.entries(t, 2)
@@ -141,7 +142,7 @@ func TestKilledHolder(t *testing.T) {
 	w.watchCXX(t)
 	release := w.hold(t)
 	holder := startChild(t, "k")
-	eventually(t, "the holder compiles", func() bool { return w.runs() == 1 })
+	testenv.Eventually(t, "the holder compiles", func() bool { return w.runs() == 1 })
 
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
@@ -152,7 +153,7 @@ func TestKilledHolder(t *testing.T) {
 
 	result := goBuild(t.Context(), "k")
 	check(t, holder.cmd.Process.Kill())
-	eventually(t, "the waiter takes over", func() bool { return w.runs() == 2 })
+	testenv.Eventually(t, "the waiter takes over", func() bool { return w.runs() == 2 })
 	release()
 	check(t, <-result)
 	w.entries(t, 1)
@@ -163,12 +164,12 @@ func TestStuckHolder(t *testing.T) {
 	w.watchCXX(t)
 	release := w.hold(t)
 	holder := startChild(t, "k")
-	eventually(t, "the holder compiles", func() bool { return w.runs() == 1 })
+	testenv.Eventually(t, "the holder compiles", func() bool { return w.runs() == 1 })
 
 	defer func(d time.Duration) { claimPatience = d }(claimPatience)
 	claimPatience = 20 * time.Millisecond
 	result := goBuild(t.Context(), "k")
-	eventually(t, "the waiter builds for itself", func() bool { return w.runs() == 2 })
+	testenv.Eventually(t, "the waiter builds for itself", func() bool { return w.runs() == 2 })
 	release()
 	check(t, <-result)
 	holder.wait(t)

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
@@ -222,15 +221,6 @@ func mustBuild(t *testing.T, target device.Target, src Source) *device.Image {
 	image, err := Build(t.Context(), target, src)
 	check(t, err)
 	return image
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for start := time.Now(); !done(); time.Sleep(2 * time.Millisecond) {
-		if time.Since(start) > time.Minute {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }
 
 func wantError(t *testing.T, err error, parts ...string) {

@@ -2,13 +2,13 @@ package transport
 
 import (
 	"errors"
-	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // oddDevice is a host device that claims a kind, or reaches no peer.
@@ -90,11 +90,6 @@ func TestDevice(t *testing.T) {
 	})
 }
 
-func openDescriptors() int {
-	entries, _ := os.ReadDir("/proc/self/fd")
-	return len(entries)
-}
-
 func TestOpenIsCheapAndCloseIsClean(t *testing.T) {
 	t.Run("one node", func(t *testing.T) {
 		setting{}.join(t, 3, func(r *rig) {
@@ -102,9 +97,9 @@ func TestOpenIsCheapAndCloseIsClean(t *testing.T) {
 				r.ok(r.open())
 				return
 			}
-			before := openDescriptors()
+			before := testenv.Descriptors(r.t)
 			r.ok(r.open())
-			if after := openDescriptors(); after > before {
+			if after := testenv.Descriptors(r.t); after > before {
 				r.fatalf("Open took %d descriptors", after-before)
 			}
 		})
@@ -114,7 +109,7 @@ func TestOpenIsCheapAndCloseIsClean(t *testing.T) {
 			ptr, err := r.dev.Alloc(8)
 			r.ok(err)
 			r.barrier()
-			before := openDescriptors()
+			before := testenv.Descriptors(r.t)
 			for range 10 {
 				r.ok(r.open())
 				m := r.register(ptr, 8)
@@ -123,7 +118,7 @@ func TestOpenIsCheapAndCloseIsClean(t *testing.T) {
 				r.barrier()
 				r.ok(r.e.Close())
 			}
-			if after := openDescriptors(); after > before {
+			if after := testenv.Descriptors(r.t); after > before {
 				r.fatalf("%d descriptors were left open", after-before)
 			}
 		})

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 var neighbours = []namedSetting{{"goroutines", process}, {"processes", process.with(asProcesses)}}
@@ -98,7 +99,7 @@ func (r *rig) limitDescriptors(spare int) {
 	r.ok(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	limit.Cur = 0
 	if spare > 0 {
-		limit.Cur = uint64(openDescriptors() + spare)
+		limit.Cur = uint64(testenv.Descriptors(r.t) + spare)
 	}
 	r.ok(unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
 }

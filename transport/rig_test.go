@@ -157,26 +157,9 @@ type rig struct {
 	s          *bootstrap.Session
 	dev        device.Device
 	e          *Endpoint
-	logged     logBuffer
+	logged     testenv.Log
 	tag        int
 	failing    bool // the session is meant to fail
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }
 
 // patience is how long a rank waits for one thing to happen. A whole test has four times as long,
@@ -204,7 +187,7 @@ func (s setting) play(t *testing.T, cfg bootstrap.Config, body func(*rig)) {
 			r.ok(r.e.Close())
 		}
 	}()
-	r.options.Logger = slog.New(slog.NewTextHandler(&r.logged, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	r.options.Logger = r.logged.Logger(slog.LevelDebug)
 	r.options.streamed = s.options.streamed && (s.unstreamed == nil || !s.unstreamed(r.rank))
 	body(r)
 	if !r.failing && r.e != nil {

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/goccl/goccl/bootstrap"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // long bounds waits that should end at once, generously enough for a loaded machine.
@@ -99,7 +100,7 @@ func (n notes) read(name string) string {
 
 func (n notes) await(name string) string {
 	n.t.Helper()
-	eventually(n.t, name+" is written", func() bool { return n.read(name) != "" })
+	testenv.Eventually(n.t, name+" is written", func() bool { return n.read(name) != "" })
 	return n.read(name)
 }
 
@@ -158,13 +159,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	if !until(t.Context(), long, holds) {
-		t.Fatalf("never happened: %s", what)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/internal/launch/lifeline"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 func TestGraceLetsTheOthersFinish(t *testing.T) {
@@ -117,7 +118,7 @@ func killLauncher(t *testing.T, abort string, command []string) notes {
 	time.Sleep(100 * time.Millisecond) // a rank can be up before the keeper is told of it
 	must(t, launcher.Process.Kill())
 	_ = launcher.Wait()
-	eventually(t, "all is gone", func() bool {
+	testenv.Eventually(t, "all is gone", func() bool {
 		return !n.alive("0") && !n.alive("1") && !n.alive("daemon") && len(leftovers()) == 0
 	})
 	return n

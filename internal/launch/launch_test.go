@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 func TestVariables(t *testing.T) {
@@ -91,20 +93,15 @@ func TestBadOptions(t *testing.T) {
 
 func TestRunsLeakNoDescriptorOrChild(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // the collector would close forgotten files
-	count := func() int {
-		fds, err := os.ReadDir("/proc/self/fd")
-		must(t, err)
-		return len(fds)
-	}
 	_, err := capture(t, Options{Ranks: 1, Command: shell("true")})
 	must(t, err)
-	before := count()
+	before := testenv.Descriptors(t)
 	for status := range 2 {
 		if _, err := capture(t, Options{Ranks: 3, Command: shell(fmt.Sprint("exit ", status))}); (err != nil) != (status != 0) {
 			t.Errorf("status %d gave %v", status, err)
 		}
 	}
-	if after := count(); after > before {
+	if after := testenv.Descriptors(t); after > before {
 		t.Errorf("%d descriptors became %d", before, after)
 	}
 	if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); err != syscall.ECHILD {

@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // These scenarios of TestSoftRoCE go wrong.
 
 func misuse(t *testing.T, s *side) {
 	must(t, s.open(0).Close()) // whatever the library keeps open is now open
-	before := descriptors(t)
+	before := testenv.Descriptors(t)
 	d := s.open(0)
 	q, err := d.NewQueuePair("the peer", 0)
 	must(t, err)
@@ -56,7 +57,7 @@ func misuse(t *testing.T, s *side) {
 	wantError(t, err, ErrClosed)
 	_, err = d.NewQueuePair("the peer", 0)
 	wantError(t, err, ErrClosed)
-	if after := descriptors(t); after != before {
+	if after := testenv.Descriptors(t); after != before {
 		t.Errorf("%d descriptors became %d", before, after)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/internal/guests"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // TestSoftRoCE boots two guests with two devices each, and runs itself in them once for every
@@ -95,7 +95,7 @@ func meet(t *testing.T) *side {
 		defer listener.Close()
 		conn, err = listener.Accept()
 	} else {
-		eventually(t, "guest 0 listens", func() bool { conn, err = net.Dial("tcp", addr); return err == nil })
+		testenv.Eventually(t, "guest 0 listens", func() bool { conn, err = net.Dial("tcp", addr); return err == nil })
 	}
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
@@ -164,19 +164,4 @@ func (s *side) ip(args ...string) {
 	if out, err := exec.Command("ip", args...).CombinedOutput(); err != nil {
 		s.t.Fatalf("ip %v: %v: %s", args, err, out)
 	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(start) > time.Minute {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-func descriptors(t *testing.T) int {
-	entries, err := os.ReadDir("/proc/self/fd")
-	must(t, err)
-	return len(entries)
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // These scenarios of TestSoftRoCE move data.
@@ -53,7 +55,7 @@ func (s *side) transfer(d *Device, size int) *QueuePair {
 		must(s.t, q.WriteImmediate(all, 5))
 		mark, err := q.Post()
 		must(s.t, err)
-		eventually(s.t, "the write is done", func() bool {
+		testenv.Eventually(s.t, "the write is done", func() bool {
 			done, err := q.Done(mark)
 			must(s.t, err)
 			return done
@@ -140,7 +142,7 @@ func lateReceiver(t *testing.T, s *side) {
 // awaitSleep waits until a Receive is parked in Go's poller.
 func awaitSleep(t *testing.T) {
 	stacks := make([]byte, 1<<16)
-	eventually(t, "Receive sleeps", func() bool {
+	testenv.Eventually(t, "Receive sleeps", func() bool {
 		return slices.ContainsFunc(strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n"), func(stack string) bool {
 			return strings.Contains(stack, "[IO wait") && strings.Contains(stack, ").Receive(")
 		})
