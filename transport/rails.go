@@ -3,13 +3,7 @@ package transport
 import (
 	"net"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
-
-	"github.com/Mellanox/rdmamap"
 
 	"github.com/goccl/goccl/internal/verbs"
 )
@@ -19,9 +13,8 @@ import (
 
 // subnetsOf returns the addresses of a RoCE port's interface, or none if it cannot tell.
 func subnetsOf(port verbs.Port) (subnets []netip.Prefix) {
-	name, _ := os.ReadFile(filepath.Join(rdmamap.RdmaClassDir, port.Device, "ports", strconv.Itoa(port.Number), "gid_attrs/ndevs/0"))
-	link, err := net.InterfaceByName(strings.TrimSpace(string(name)))
-	if err != nil || !port.RoCE {
+	link, err := net.InterfaceByName(port.Interface())
+	if err != nil {
 		return nil
 	}
 	addresses, _ := link.Addrs()

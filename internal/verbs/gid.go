@@ -45,6 +45,15 @@ func (p Port) readGID(index int) (gid, bool) {
 	return gid{index, addr.Unmap(), p.read("gid_attrs/types/" + name)}, true
 }
 
+// Interface names the network interface of a RoCE port's chosen GID, or is empty. On a VLAN it is
+// not that of the first GID.
+func (p Port) Interface() string {
+	if !p.RoCE {
+		return ""
+	}
+	return p.read("gid_attrs/ndevs/" + strconv.Itoa(p.gid.index))
+}
+
 func (p Port) chooseGID() (gid, error) {
 	if !p.RoCE { // addressed by LID; a GID index meant for the RoCE cards must not spoil it
 		if g, ok := p.readGID(0); ok {

@@ -76,6 +76,16 @@ func TestChoiceOfGID(t *testing.T) {
 	}
 }
 
+func TestTheInterfaceIsThatOfTheChosenGID(t *testing.T) {
+	s := oneCard(t)
+	s.ethernet("mlx5_0", "v2 fe80::1", "v2 ::ffff:10.0.0.1")
+	s.set("mlx5_0", "gid_attrs/ndevs/0", "eth0")
+	s.set("mlx5_0", "gid_attrs/ndevs/1", "eth0.100")
+	if got := findPorts(t)[0].Interface(); got != "eth0.100" {
+		t.Errorf("got %q, want the VLAN's", got)
+	}
+}
+
 func TestUselessPortsGetTheirCure(t *testing.T) {
 	for cure, spoil := range map[string]func(sysfs){
 		"mlx5_0:1 is DOWN; check the cable": func(s sysfs) { s.set("mlx5_0", "state", "1: DOWN") },
