@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/goccl/goccl/channel"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/sendrecv"
 )
@@ -64,7 +65,7 @@ func Exchange(c *Comm, transfers []Transfer, opts ...Option) error {
 	if err := c.group.Order(o.stream); err != nil {
 		return err
 	}
-	if err := x.launch(&o); err != nil {
+	if err := x.launch(c.group, &o); err != nil {
 		return cmp.Or(c.group.Err(), c.errorf("queuing transfers: %w", err))
 	}
 	x.used.add(totalBytes(x.others) + totalBytes(x.sent) + totalBytes(x.received))
@@ -188,7 +189,7 @@ func (x *exchange) matchOwn() error {
 	return nil
 }
 
-func (x *exchange) launch(o *Option) error {
+func (x *exchange) launch(g *channel.Group, o *Option) error {
 	if len(x.others) > 0 {
 		if err := x.Launch(o.stream, x.others, o.tuning); err != nil {
 			return err
@@ -196,6 +197,9 @@ func (x *exchange) launch(o *Option) error {
 	}
 	for i, from := range x.sent {
 		if to := x.received[i]; to.Ptr != from.Ptr && from.Count > 0 {
+			if err := g.Order(o.stream); err != nil { // which counts copies too, so that the queue never fills
+				return err
+			}
 			if err := o.stream.Copy(to.Ptr, from.Ptr, from.Bytes()); err != nil {
 				return err
 			}

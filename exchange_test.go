@@ -90,7 +90,7 @@ func TestRandomGroups(t *testing.T) {
 			succeeds(t, goccl.Exchange(c, slices.Concat(queues...)))
 			holds(t, b, "the buffer", func(i int) int { return int(want[i]) })
 		}
-	}, transferJobs()...)
+	}, append(transferJobs(), job(10, 0))...) // in the last, a block has more queues than one spin looks at
 }
 
 // Rank 1 takes no part. Rank 0 sends in one group what rank 2 receives in several, and overwrites

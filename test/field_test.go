@@ -60,9 +60,41 @@ var deepQueue = newCommRole("deep queue", func(_ context.Context, c *goccl.Comm,
 	})
 })
 
+// Each group is several launches and a copy.
+var deepTransfers = newCommRole("deep transfers", func(_ context.Context, c *goccl.Comm, _ none) error {
+	const groups, each = 600, 9
+	s, err := newSums(c, groups*(each+1), false)
+	peer := 1 - c.Rank()
+	if err = errors.Join(err, goccl.PrepareTransfers(c, peer)); err != nil {
+		return err
+	}
+	if c.Rank() == 1 {
+		time.Sleep(100 * time.Millisecond)
+	}
+	from := func(i int) int { return map[bool]int{true: c.Rank(), false: peer}[i%(each+1) == 0] }
+	for first := 0; first < s.src.Len(); first += each + 1 {
+		var group []goccl.Transfer
+		for i := first; i <= first+each; i++ {
+			group = append(group, goccl.SendTo(s.src.Slice(i, i+1), from(i)), goccl.RecvFrom(s.dst.Slice(i, i+1), from(i)))
+		}
+		if err := goccl.Exchange(c, group); err != nil {
+			return err
+		}
+	}
+	got := make([]float32, s.dst.Len())
+	err = s.dst.CopyTo(got)
+	for i := 0; i < len(got) && err == nil; i++ {
+		if want := s.term(from(i), i); got[i] != want {
+			err = fmt.Errorf("element %d is %v, want %v", i, got[i], want)
+		}
+	}
+	return err
+})
+
 func testDeepQueue(t *testing.T, dev string) {
 	t.Run("one node", func(t *testing.T) { deepQueue.asGoroutines(t, job{Ranks: 2, Device: dev}, none{}) })
 	t.Run("two nodes", func(t *testing.T) { deepQueue.asProcesses(t, job{Ranks: 2, RanksPerNode: 1, Device: dev}, none{}) })
+	t.Run("transfers", func(t *testing.T) { deepTransfers.asProcesses(t, job{Ranks: 2, RanksPerNode: 1, Device: dev}, none{}) })
 }
 
 // Rank 0 loads a new module behind its own waiting kernel. Rank 1, which that kernel waits for,

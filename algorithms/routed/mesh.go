@@ -83,5 +83,6 @@ func (p *meshPlan) Launch(call *algorithms.Call) error {
 	args := call.Args()
 	p.mesh.PackArg(args)
 	p.pack(args, call, p.split(call, shape.Blocks, shares, shares*capacity))
+	call.Group.Proxy().Wake()
 	return call.Launch(p.kernels[0], shape)
 }

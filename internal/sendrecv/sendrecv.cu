@@ -110,6 +110,8 @@ class Job {
 // Serves jobs blockIdx.x, blockIdx.x + gridDim.x and so on. Its first thread picks the messages.
 GOCCL_INLINE void serve(const Mesh& mesh, Watch* watch, State* state, const Entry* entries, u32 lanes, u32 jobs) {
   __shared__ Job::Copy message;
+  constexpr u32 jobsPerSpin = 16;  // a wait looks for an abort only after many spins
+  const u32 mine = (jobs - blockIdx.x + gridDim.x - 1) / gridDim.x;
   const bool leader = threadIdx.x == 0;
   const auto job = [&](u32 j) { return Job(mesh, entries, j / lanes, j % lanes); };
   const auto after = [&](u32 j) { return j + gridDim.x < jobs ? j + gridDim.x : blockIdx.x; };
@@ -119,15 +121,18 @@ GOCCL_INLINE void serve(const Mesh& mesh, Watch* watch, State* state, const Entr
   for (u32 current = blockIdx.x, ok = true;;) {
     bool found = false;
     if (leader && ok) {
-      const u32 last = current;
+      u32 settled = 0;  // jobs in a row that were done
+      int missing = thisRank;
       ok = watch->untilAll([&] {  // the others have their turns before the last job has another
-        int missing = nobody;
-        do {
+        for (u32 n = lesser(mine, jobsPerSpin); n > 0; --n) {
           const Job next = job(current = after(current));
-          if (next.done()) continue;
-          if ((found = next.ready())) return nobody;
-          missing = jobPeer(next.peer());
-        } while (current != last);
+          if (next.done()) {
+            if (++settled == mine) return nobody;
+          } else {
+            if ((found = next.ready())) return nobody;
+            settled = 0, missing = jobPeer(next.peer());
+          }
+        }
         return missing;
       });
       if ((found = found && job(current).check(state, watch))) message = job(current).message();

@@ -158,6 +158,7 @@ func (e *Exchanger) Launch(stream device.Stream, transfers []Transfer, tuning al
 	args.Uint32(uint32(lanes))
 	args.Uint32(uint32(jobs))
 	e.pack(args, entries, fewEntries)
+	e.g.Proxy().Wake()
 	return stream.Launch(e.exchange, shape, args.Bytes())
 }
 
@@ -171,6 +172,9 @@ func (e *Exchanger) send(stream device.Stream, table uintptr, entries []entry) e
 		e.args.Uint64(uint64(len(part)))
 		e.pack(&e.args, part, partEntries)
 		if err := stream.Launch(e.list, shape, e.args.Bytes()); err != nil {
+			return err
+		}
+		if err := e.g.Order(stream); err != nil { // which counts launches, so that the queue never fills
 			return err
 		}
 	}
