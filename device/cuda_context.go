@@ -37,9 +37,9 @@ type cudaContext struct {
 	pool    []pooledStream // in order of creation
 	modules map[[sha256.Size]byte]*cudaModule
 	retired []func() error // releases that wait for a quiet moment
-	urged   time.Time      // since when a caller has waited for those, if one has
 	origins map[*os.File]*cudaOrigin
 	created map[cudrv.Memory]*cudaHandle
+	urged   span // when callers have been waiting for the retired releases
 
 	anyRetired atomic.Bool
 	handles    atomic.Int32
@@ -186,6 +186,8 @@ func (c *cudaContext) retire(release func() error) error {
 // that keeps the context busy for longer may be waiting for the caller.
 const hasteLimit = time.Second
 
+type span struct{ first, last time.Time }
+
 // hasten sweeps until a retired release is done, or the limit has passed.
 func (c *cudaContext) hasten(done func() bool) error {
 	return spin.Until(context.Background(), func() (bool, error) {
@@ -194,10 +196,12 @@ func (c *cudaContext) hasten(done func() bool) error {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.urged.IsZero() && c.retired != nil {
-			c.urged = time.Now()
+		now := time.Now()
+		if now.Sub(c.urged.last) > hasteLimit { // those who gave up were long ago
+			c.urged.first = now
 		}
-		return !c.urged.IsZero() && time.Since(c.urged) > hasteLimit, nil
+		c.urged.last = now
+		return now.Sub(c.urged.first) > hasteLimit, nil
 	})
 }
 
@@ -241,7 +245,7 @@ func (c *cudaContext) takeRetired() []func() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	releases := c.retired
-	c.retired, c.urged = nil, time.Time{}
+	c.retired, c.urged = nil, span{}
 	c.anyRetired.Store(false)
 	return releases
 }
