@@ -12,14 +12,14 @@ cd "$(dirname "$0")/.." || exit
 BIN=${BIN:-$PWD/build/gpu}
 LOGS=${LOGS:-$PWD/build/gpu-logs}
 examples=(tensorparallel vectoradd symmetric heap allgather rmsnorm)
-steps=(device transport channel library algorithms nvls suite nodes collectives faults soak kills examples nccl command)
+steps=(device transport channel library algorithms nvls suite nodes collectives mesh faults soak kills examples nccl command)
 
 build() {
   set -e
   local out=${1:-$BIN}
   mkdir -p "$out"
   go build -ldflags=-s -o "$out/" ./cmd/goccl "${examples[@]/#/./examples/}"
-  go test -c -vet=off -ldflags=-s -o "$out/" . ./algorithms ./algorithms/nvls ./channel ./device ./internal/trace ./jit ./proxy ./test ./transport
+  go test -c -vet=off -ldflags=-s -o "$out/" . ./algorithms ./algorithms/{nvls,routed} ./channel ./device ./internal/trace ./jit ./proxy ./test ./transport
   GOFLAGS=-ldflags=-s make -s nccl BUILD="$out"
   [ -z "${CUDA_HOME:-}" ] || interop/gorgonia/build.sh "$out/gorgonia.test"
 }
@@ -51,6 +51,7 @@ step() {
   suite) tests test TestGPU/Suite ;;
   nodes) GOCCL_TEST_LEVEL=long tests test TestGPU/Nodes ;;
   collectives) tests test TestGPU/Collectives ;;
+  mesh) tests routed TestMeshKeeps ;;
   faults) tests test TestGPU 'TestGPU/(Suite|Nodes|Collectives|Soak|Leaks)' ;;
   soak) GOCCL_TEST_LEVEL=long tests test 'TestGPU/(Soak|Leaks)' ;;
   kills) tests test TestKillsWithoutMPS ;;
