@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/prose"
 )
 
 // verdictWait is how long a rank that has timed out gives the hub to say who is missing.
@@ -137,7 +138,7 @@ func tooLarge(what string, n int) error {
 
 func (s *Session) peersLeft(what string, peers []int) error {
 	return failure(fault.ErrPeerLost, s.rank, peers,
-		"%s needs %s, which closed and left; make the same calls on every rank before closing", what, nameRanks(peers))
+		"%s needs %s, which closed and left; make the same calls on every rank before closing", what, prose.Ranks(peers))
 }
 
 func (s *Session) hubLeft(what string) error {

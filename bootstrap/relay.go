@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/prose"
 )
 
 // Goodbyes in a job above promptRanks are announced in batches: one at a time, closing would cost
@@ -115,12 +116,12 @@ func (h *hub) expire(m *member, waited time.Duration) {
 	if h.round.call == callJoin {
 		h.fail(failure(fault.ErrTimeout, m.rank, missing,
 			"Join waited %v for %s; check that every rank was started, with the same ID or address and secret, or raise Timeout",
-			waited, nameRanks(missing)))
+			waited, prose.Ranks(missing)))
 		return
 	}
 	h.fail(failure(fault.ErrTimeout, m.rank, missing,
 		"%v (bootstrap call %d) waited %v for %s; check that every rank makes the call, or raise Timeout",
-		h.round.call, h.round.number, waited, nameRanks(missing)))
+		h.round.call, h.round.number, waited, prose.Ranks(missing)))
 }
 
 // depart takes out a member whose read loop has ended with why.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/prose"
 	"github.com/goccl/goccl/internal/watch"
 )
 
@@ -52,7 +53,7 @@ func (g *Group) diagnoseTimeout(waiter string, peer int) error {
 		fmt.Fprintf(&text, " waited %v for its own blocks or its proxy; launch no more blocks than can be resident, or raise Timeout", g.cfg.Timeout)
 		return &fault.Error{Kind: fault.ErrTimeout, Rank: g.Rank(), Detail: text.String()}
 	}
-	fmt.Fprintf(&text, " waited %v for %s", g.cfg.Timeout, rankList(waited))
+	fmt.Fprintf(&text, " waited %v for %s", g.cfg.Timeout, prose.Ranks(waited))
 
 	answers := g.monitor.ask()
 	var late []int
@@ -96,19 +97,8 @@ func (g *Group) diagnoseTimeout(waiter string, peer int) error {
 	return &fault.Error{Kind: fault.ErrTimeout, Rank: g.Rank(), Peers: late, Detail: text.String()}
 }
 
-// maxListed is how many ranks an error spells out.
+// maxListed is how many ranks' last calls an error spells out.
 const maxListed = 8
-
-func rankList(ranks []int) string {
-	if len(ranks) == 1 {
-		return fmt.Sprintf("rank %d", ranks[0])
-	}
-	list := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), maxListed)]), "[]"), " ", ", ")
-	if len(ranks) > maxListed {
-		list += fmt.Sprintf(" and %d more", len(ranks)-maxListed)
-	}
-	return "ranks " + list
-}
 
 func union(a, b []int) []int {
 	all := slices.Concat(a, b)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/prose"
 	"github.com/goccl/goccl/transport"
 )
 
@@ -112,7 +113,7 @@ func (p *Pending[T]) wait(ctx context.Context) error {
 			}
 			return &fault.Error{Kind: fault.ErrTimeout, Rank: p.g.Rank(), Peers: late, Detail: fmt.Sprintf(
 				"a %s waited %v for %s; have both ends make it, use the Start form if ranks connect in a cycle, or raise Timeout",
-				p.links[0].kind, timeout, rankList(late))}
+				p.links[0].kind, timeout, prose.Ranks(late))}
 		}
 	}
 	return nil

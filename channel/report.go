@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/prose"
 	"github.com/goccl/goccl/internal/watch"
 )
 
@@ -87,9 +88,9 @@ func (r *report) activity() string {
 	case r.SetUp != "":
 		return r.SetUp + " and waits there"
 	case len(r.Waiting) > 0 && r.Running && r.Call != nil:
-		return fmt.Sprintf("waits in call %d for %s", r.Call.Number, rankList(r.Waiting))
+		return fmt.Sprintf("waits in call %d for %s", r.Call.Number, prose.Ranks(r.Waiting))
 	case len(r.Waiting) > 0:
-		return fmt.Sprintf("waits for %s in a send or receive, or in a kernel of its own", rankList(r.Waiting))
+		return fmt.Sprintf("waits for %s in a send or receive, or in a kernel of its own", prose.Ranks(r.Waiting))
 	case r.Call == nil: // transfers hide the latest call's label while they run
 		return "has started no collective, or is busy with a send or receive"
 	}
