@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -302,6 +303,30 @@ func TestGroupsThatOverlapFail(t *testing.T) {
 	defer graph.Close()
 	succeeds(t, errors.Join(goccl.Recv(c, buffers[0], 1), other.Replay(graph)))
 	says(t, c.Sync(t.Context()), "started while another")
+}
+
+// A full queue would block a launch, and with it the proxy that the first group waits for.
+func TestTheCopiesOfAGroupCountAsQueued(t *testing.T) {
+	const groups, copies = 200, 9
+	var queued atomic.Int32
+	onJobs(t, func(t *testing.T, c *goccl.Comm) {
+		b, me := alloc[int32](t, c, 2*copies+2), c.Rank()
+		group := []goccl.Transfer{goccl.SendTo(b.Slice(0, 1), 1-me), goccl.RecvFrom(b.Slice(1, 2), 1-me)}
+		for i := 2; i < b.Len(); i += 2 {
+			group = append(group, goccl.SendTo(b.Slice(i, i+1), me), goccl.RecvFrom(b.Slice(i+1, i+2), me))
+		}
+		succeeds(t, goccl.PrepareTransfers(c, 1-me))
+		if me == 1 {
+			time.Sleep(200 * time.Millisecond)
+			if n := queued.Load() * (copies + 1); n > 600 {
+				t.Errorf("rank 0 has queued %d launches and copies behind one that waits", n)
+			}
+		}
+		for range groups {
+			succeeds(t, goccl.Exchange(c, group))
+			queued.Add(1)
+		}
+	}, job(2, 1))
 }
 
 func TestExchangeRefusesBadInput(t *testing.T) {
