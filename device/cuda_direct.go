@@ -4,18 +4,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"github.com/goccl/goccl/internal/gpudirect"
 )
 
-var _ Direct = (*cudaDevice)(nil)
+var _ gpudirect.GPU = (*cudaDevice)(nil)
 
-func (d *cudaDevice) RDMA() RDMAInfo {
+func (d *cudaDevice) RDMA() gpudirect.Info {
 	has := d.ctx.Direct
-	info := RDMAInfo{Supported: has.Supported, DMABuf: has.DMABuf, HostFlush: has.HostFlush, StreamFlush: has.StreamFlush}
+	info := gpudirect.Info{Supported: has.Supported, DMABuf: has.DMABuf, HostFlush: has.HostFlush}
 	switch {
 	case has.OrderedForAll:
-		info.Ordering = ScopeAll
+		info.Ordering = gpudirect.ScopeAll
 	case has.OrderedForOwner:
-		info.Ordering = ScopeOwner
+		info.Ordering = gpudirect.ScopeOwner
 	}
 	return info
 }
@@ -46,9 +48,9 @@ func orOne(size int) int {
 	return size
 }
 
-func (d *cudaDevice) FlushRDMA(scope Scope) error {
+func (d *cudaDevice) FlushRDMA(scope gpudirect.Scope) error {
 	switch info := d.RDMA(); {
-	case scope < ScopeNone || scope > ScopeAll:
+	case scope < gpudirect.ScopeNone || scope > gpudirect.ScopeAll:
 		return fmt.Errorf("unknown scope %d; use ScopeOwner or ScopeAll", scope)
 	case scope <= info.Ordering:
 		return nil
@@ -56,5 +58,5 @@ func (d *cudaDevice) FlushRDMA(scope Scope) error {
 		return fmt.Errorf("%w: GPU %d cannot flush an adapter's writes; flush with an RDMA read of the memory instead",
 			errors.ErrUnsupported, d.ctx.info.Ordinal)
 	}
-	return d.ctx.FlushRDMA(scope == ScopeAll)
+	return d.ctx.FlushRDMA(scope == gpudirect.ScopeAll)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/cudrv"
 	"github.com/goccl/goccl/internal/fakecuda"
+	"github.com/goccl/goccl/internal/gpudirect"
 	"github.com/goccl/goccl/jit"
 )
 
@@ -50,7 +51,7 @@ func TestStandInConformance(t *testing.T) {
 func TestStandInWithoutExtras(t *testing.T) {
 	fakecuda.Run(t, fakecuda.Config{GPUs: 1}, func(*fakecuda.Machine) {
 		r := open(t, 0)
-		if info := r.dev.(device.Direct).RDMA(); info != (device.RDMAInfo{}) {
+		if info := r.dev.(gpudirect.GPU).RDMA(); info != (gpudirect.Info{}) {
 			t.Errorf("RDMA = %+v, want nothing", info)
 		}
 		testFlush(r)

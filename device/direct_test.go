@@ -8,18 +8,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/gpudirect"
 )
 
 func TestHostIsNotDirect(t *testing.T) {
-	if _, ok := newRig(t, "host", portable).dev.(device.Direct); ok {
+	if _, ok := newRig(t, "host", portable).dev.(gpudirect.GPU); ok {
 		t.Error("the host device claims GPUDirect RDMA")
 	}
 }
 
 func TestDirectOnGPU(t *testing.T) {
 	r := newRig(t, "cuda", portable)
-	t.Logf("%+v", r.dev.(device.Direct).RDMA())
+	t.Logf("%+v", r.dev.(gpudirect.GPU).RDMA())
 	testFlush(r)
 	testDMABuf(r)
 }
@@ -33,19 +33,19 @@ func (r *rig) unsupported(what string, err error, parts ...string) {
 }
 
 func testFlush(r *rig) {
-	direct := r.dev.(device.Direct)
-	for scope := range device.ScopeAll + 1 {
+	direct := r.dev.(gpudirect.GPU)
+	for scope := range gpudirect.ScopeAll + 1 {
 		if info := direct.RDMA(); info.HostFlush || scope <= info.Ordering {
 			r.ok(direct.FlushRDMA(scope))
 		} else {
 			r.unsupported("a flush that the GPU lacks", direct.FlushRDMA(scope), "RDMA read")
 		}
 	}
-	r.refused("an unknown scope", direct.FlushRDMA(device.ScopeAll+1), "scope")
+	r.refused("an unknown scope", direct.FlushRDMA(gpudirect.ScopeAll+1), "scope")
 }
 
 func testDMABuf(r *rig) {
-	direct := r.dev.(device.Direct)
+	direct := r.dev.(gpudirect.GPU)
 	refusal := func(ptr uintptr, size int) error {
 		_, _, err := direct.DMABuf(ptr, size)
 		return err

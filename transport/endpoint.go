@@ -16,6 +16,7 @@ import (
 	"github.com/goccl/goccl/bootstrap"
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/gpudirect"
 	"github.com/goccl/goccl/internal/settings"
 )
 
@@ -41,7 +42,7 @@ type Options struct {
 // hooks let tests reach, on the host, what only a GPU or luck otherwise would.
 type hooks struct {
 	streamed bool          // treat memory as a GPU's
-	gpu      gpuDirect     // stands in for the device's GPUDirect
+	gpu      gpudirect.GPU // stands in for the device's GPUDirect
 	hold     time.Duration // replaces holdTime
 }
 

@@ -3,12 +3,12 @@ package transport
 import (
 	"cmp"
 	"errors"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/gpudirect"
 	"github.com/goccl/goccl/internal/verbs"
 )
 
@@ -16,7 +16,7 @@ import (
 type fabric struct {
 	e     *Endpoint
 	card  *verbs.Device // the port nearest this rank's GPU, with which its memory is registered
-	gpu   gpuDirect     // nil if the card is kept out of GPU memory, or there is none
+	gpu   gpudirect.GPU // nil if the card is kept out of GPU memory, or there is none
 	peers []verdict     // by rank
 
 	ports []verbs.Port // all that this machine may use
@@ -25,13 +25,6 @@ type fabric struct {
 	others map[int]*verbs.Device // those opened for another rail, by index in ports
 
 	staging sync.Once // says that GPU memory is staged
-}
-
-// gpuDirect is what is used of a [device.Direct].
-type gpuDirect interface {
-	RDMA() device.RDMAInfo
-	DMABuf(ptr uintptr, size int) (*os.File, int, error)
-	FlushRDMA(device.Scope) error
 }
 
 func openFabric(e *Endpoint) (*fabric, error) {
@@ -55,13 +48,13 @@ func openFabric(e *Endpoint) (*fabric, error) {
 	return f, nil
 }
 
-func asDirect(dev device.Device) gpuDirect {
-	gpu, _ := dev.(gpuDirect)
+func asDirect(dev device.Device) gpudirect.GPU {
+	gpu, _ := dev.(gpudirect.GPU)
 	return gpu
 }
 
 // orderable reports whether a signal can be kept behind what a card writes to the GPU.
-func orderable(gpu device.RDMAInfo) bool { return gpu.HostFlush || gpu.Ordering >= device.ScopeOwner }
+func orderable(gpu gpudirect.Info) bool { return gpu.HostFlush || gpu.Ordering >= gpudirect.ScopeOwner }
 
 func (f *fabric) verdict() verdict {
 	v := verdict{RoCE: f.card.Port().RoCE}
@@ -112,12 +105,12 @@ func (f *fabric) flush() error {
 	if f.gpu == nil || !f.gpu.RDMA().HostFlush {
 		return nil // there are no such writes, or the GPU orders them itself
 	}
-	return f.gpu.FlushRDMA(device.ScopeAll) // the other GPUs of the node may read them too
+	return f.gpu.FlushRDMA(gpudirect.ScopeAll) // the other GPUs of the node may read them too
 }
 
 // pollable reports whether kernels may poll what arrives on a queue pair.
 func (f *fabric) pollable(writesInOrder bool) bool {
-	return writesInOrder && (!f.e.streamed || f.gpu != nil && f.gpu.RDMA().Ordering >= device.ScopeOwner)
+	return writesInOrder && (!f.e.streamed || f.gpu != nil && f.gpu.RDMA().Ordering >= gpudirect.ScopeOwner)
 }
 
 func (f *fabric) close() error {

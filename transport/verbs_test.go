@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/gpudirect"
 	"github.com/goccl/goccl/internal/guests"
 	"github.com/goccl/goccl/internal/verbs"
 )
@@ -72,9 +72,9 @@ func TestVerbs(t *testing.T) {
 	pair("StagedNoAllocation", ib.with(streamed), testNoAllocation)
 	pair("StagedAtOneEnd", ib.with(streamed).with(func(s *setting) { s.unstreamed = func(rank int) bool { return rank == 0 } }), testShapes)
 
-	gpu := &fakeGPU{info: device.RDMAInfo{Supported: true, HostFlush: true}, release: make(chan struct{})}
+	gpu := &fakeGPU{info: gpudirect.Info{Supported: true, HostFlush: true}, release: make(chan struct{})}
 	pair("FlushBeforeSignal", ib.with(streamed).with(func(s *setting) { s.options.gpu = gpu }), gpu.testFlushBeforeSignal)
-	pair("UnorderedGPU", ib.with(streamed).with(func(s *setting) { s.options.gpu = &fakeGPU{info: device.RDMAInfo{Supported: true}} }),
+	pair("UnorderedGPU", ib.with(streamed).with(func(s *setting) { s.options.gpu = &fakeGPU{info: gpudirect.Info{Supported: true}} }),
 		func(r *rig) {
 			if r.alloc(8).region != nil {
 				r.fatalf("a card may write to a GPU that cannot order its writes")
@@ -161,16 +161,16 @@ func testPowerOff(r *rig) {
 
 // fakeGPU has no dma-buf, so the card registers its memory, which is the host's, as peer memory.
 type fakeGPU struct {
-	info     device.RDMAInfo
+	info     gpudirect.Info
 	flushing atomic.Bool
 	release  chan struct{}
 }
 
-func (g *fakeGPU) RDMA() device.RDMAInfo { return g.info }
+func (g *fakeGPU) RDMA() gpudirect.Info { return g.info }
 
 func (g *fakeGPU) DMABuf(uintptr, int) (*os.File, int, error) { return nil, 0, errors.ErrUnsupported }
 
-func (g *fakeGPU) FlushRDMA(device.Scope) error {
+func (g *fakeGPU) FlushRDMA(gpudirect.Scope) error {
 	g.flushing.Store(true)
 	<-g.release
 	return nil
@@ -196,15 +196,15 @@ func (g *fakeGPU) testFlushBeforeSignal(r *rig) {
 func TestPollable(t *testing.T) {
 	for _, c := range []struct {
 		inOrder, onGPU bool
-		gpu            gpuDirect
+		gpu            gpudirect.GPU
 		want           bool
 	}{
 		{false, false, nil, false},
 		{true, false, nil, true},
 		{true, true, nil, false},
-		{true, true, &fakeGPU{info: device.RDMAInfo{HostFlush: true}}, false},
-		{true, true, &fakeGPU{info: device.RDMAInfo{Ordering: device.ScopeOwner}}, true},
-		{false, true, &fakeGPU{info: device.RDMAInfo{Ordering: device.ScopeAll}}, false},
+		{true, true, &fakeGPU{info: gpudirect.Info{HostFlush: true}}, false},
+		{true, true, &fakeGPU{info: gpudirect.Info{Ordering: gpudirect.ScopeOwner}}, true},
+		{false, true, &fakeGPU{info: gpudirect.Info{Ordering: gpudirect.ScopeAll}}, false},
 	} {
 		f := &fabric{e: &Endpoint{streamed: c.onGPU}, gpu: c.gpu}
 		w := &ibWire{pollable: f.pollable(c.inOrder)}

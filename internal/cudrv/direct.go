@@ -12,7 +12,7 @@ import (
 type Direct struct {
 	Supported, DMABuf              bool
 	OrderedForOwner, OrderedForAll bool
-	HostFlush, StreamFlush         bool
+	HostFlush                      bool
 }
 
 func (g *GPU) direct() Direct {
@@ -24,7 +24,6 @@ func (g *GPU) direct() Direct {
 		OrderedForOwner: ordering >= C.K_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER,
 		OrderedForAll:   ordering >= C.K_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES,
 		HostFlush:       flushes&C.K_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST != 0,
-		StreamFlush:     flushes&C.K_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_MEMOPS != 0,
 	}
 }
 
