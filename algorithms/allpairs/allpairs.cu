@@ -17,12 +17,10 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
     for (u32 round = 0; round < split.rounds; ++round) {
       const Span<u64> mine = split.round(round).piece<u32>(me, split.perShare);
       const Window in{src.first + mine.start * vectorBytes, src.stride}, out{dst.first + mine.start * vectorBytes, dst.stride};
+      const Workers workers = reduceInBulk<T, Op>(
+          mine.size * Lanes<T>::count, ranks, [&](int p) { return in.at<T>(p); }, readOnly ? 1 : ranks, [&](int k) { return out.at<T>(call.after(k)); });
       transfer<shareDepth>(
-          u32(mine.size), thisBlock(),
-          [&](u32 i) {
-            const auto term = [&](int p) { return fetchAhead<true>(out.at(p), i, readOnly ? 0 : mine.size), loadVector(in.at(p), i); };
-            return reduce<T, Op>(ranks, term).result(ranks);
-          },
+          u32(mine.size), workers, [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return loadVector(in.at(p), i); }).result(ranks); },
           [&](u32 i, const Vector& v) {
             storeVector(out.at(me), i, v);
             if (readOnly) return;
@@ -79,16 +77,14 @@ staged(const __grid_constant__ CallHandle handle, Split split, T* dst, T* src, W
       if (!call.barrier()) return false;  // the terms are ready
 
       const auto ownIn = in(me), ownOut = out(me);
+      const Workers workers = reduceInBulk<T, Op>(
+          ownIn.elements(mine), ranks, [&](int p) { return p == me ? ownIn.data : staging(p, me).data; },
+          readOnly ? 2 : ranks, [&](int k) { return k == 0 ? ownOut.data : readOnly ? results.at<T>(me) : staging(call.after(k), me).data; });
       transfer<shareDepth>(
-          mine, thisBlock(),
+          mine, workers,
           [&](u32 i) {
             const Vector own = ownIn.load(i);
-            const auto term = [&](int p) {
-              if (p == me) return own;
-              fetchAhead<true>(staging(p, me).data, i, mine);
-              return staging(p, me).load(i);
-            };
-            return reduce<T, Op>(ranks, term).result(ranks);
+            return reduce<T, Op>(ranks, [&](int p) { return p == me ? own : staging(p, me).load(i); }).result(ranks);
           },
           [&](u32 i, const Vector& v) {
             if (readOnly) {

@@ -51,6 +51,8 @@ class Hier {
   }
 
  private:
+  static GOCCL_INLINE T* vectorAt(void* base, u32 i) { return static_cast<T*>(base) + u64(i) * Lanes<T>::count; }
+
   GOCCL_INLINE bool alone() const { return call_.ranks() == 1; }
   GOCCL_INLINE Tiles tiles() const { return {split_, split_.vectors}; }
   GOCCL_INLINE Array<T> in(u32 round) const { return Array<T>{src_, split_.count}.from(tiles().tile(round).start); }
@@ -105,8 +107,10 @@ class Hier {
             },
             [&](u32 i, const Sums::Sum& sum) { to.store(slot + i, sum); });
       } else if (node != plan_.node) {
+        const Array<T> mine = own.from(part.start);
+        const Workers workers = copyInBulk(mine.elements(part.size), mine.data, 1, [&](int) { return vectorAt(to.data, slot); });
         transfer<4>(
-            part.size, thisBlock(), [&](u32 i) { return own.load(part.start + i); },
+            part.size, workers, [&](u32 i) { return own.load(part.start + i); },
             [&](u32 i, const Vector& v) { storeVector(to.data, slot + i, v); });
       }
     }
@@ -124,8 +128,10 @@ class Hier {
     const Span<u32> part = piece(round, plan_.node);
     const u32 slot = tiles().inSlot(), node = plan_.node, nodes = plan_.nodes;
     char* const ours = kept(round);
+    const auto source = [&](u32 n) { return n == node ? own.from(part.start).data : vectorAt(sums.at(pipeOf(n)), slot); };
+    const auto target = [&](int k) { return k == 0 ? result.from(part.start).data : vectorAt(copies.at(k - 1), slot); };
     transfer<2>(
-        part.size, thisBlock(),
+        part.size, alone() ? reduceInBulk<T, Op>(own.from(part.start).elements(part.size), nodes, source, nodes, target) : thisBlock(),
         [&](u32 i) {
           const auto term = [&](u32 n) {
             if (n == node && alone()) return Sums::of(own.load(part.start + i));
@@ -151,9 +157,12 @@ class Hier {
     GOCCL_NO_UNROLL
     for (u32 pipe = 0; pipe < plan_.nodes - 1; ++pipe) {
       const Span<u32> part = piece(round, nodeOf(pipe));
-      const char* from = pipes.slots().at(pipe);
+      char* const from = pipes.slots().at(pipe);
+      const Array<T> mine = result.from(part.start);
+      const auto target = [&](int k) { return k == 0 ? mine.data : vectorAt(peers.at(call_.after(k)), part.start); };
       transfer<4>(
-          part.size, thisBlock(), [&](u32 i) { return loadVector(from, slot + i); },
+          part.size, copyInBulk(mine.elements(part.size), vectorAt(from, slot), call_.ranks(), target),
+          [&](u32 i) { return loadVector(from, slot + i); },
           [&](u32 i, const Vector& v) { deliver(result, peers, part.start + i, v); });
     }
     pipes.release();

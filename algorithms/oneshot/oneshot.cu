@@ -60,9 +60,9 @@ extern "C" __global__ void posted(const __grid_constant__ CallHandle handle, Win
     const Window half{board.first + call.parity() * halfBytes, board.stride};
     copy(half.at(call.place()), src, count * sizeof(T), thisBlock());
     if (!call.barrier()) return false;  // every rank has posted
-    for (u32 i = threadIdx.x; i < vectors; i += blockDim.x) {
-      const auto term = [&](int p) { return fetchAhead<false>(half.at(p), i, vectors), loadVector(half.at(p), i); };
-      out.store(i, reduce<T, GOCCL_OP>(call.ranks(), term).result(call.ranks()));
+    const Workers workers = reduceInBulk<T, GOCCL_OP>(count, call.ranks(), [&](int p) { return half.at<T>(p); }, 1, [&](int) { return dst; });
+    for (u32 i = workers.id; i < vectors; i += workers.count) {
+      out.store(i, reduce<T, GOCCL_OP>(call.ranks(), [&](int p) { return loadVector(half.at(p), i); }).result(call.ranks()));
     }
     return true;
   });

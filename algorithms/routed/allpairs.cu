@@ -22,8 +22,10 @@ direct(const __grid_constant__ CallHandle handle, Split split, Route<Whole> rout
       const auto in = [&](int p) { return route.in(p).from(span.start); };
       if constexpr (reduces) {
         const auto out = route.out(me).from(span.start);
+        const Workers workers =
+            reduceInBulk<T, Op>(out.elements(size), ranks, [&](int p) { return there(p).data; }, 1, [&](int) { return out.data; });
         transfer<shareDepth>(
-            size, thisBlock(), [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return there(p).load(i); }).result(ranks); },
+            size, workers, [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return there(p).load(i); }).result(ranks); },
             [&](u32 i, const Vector& v) { out.store(i, v); });
       } else if constexpr (onHost) {
         copyOtherShares(call, ranks * size, size, in, there);
@@ -74,8 +76,10 @@ GOCCL_INLINE bool shareRound(Call& call, const R& route, Stage stage, Span<u64> 
 
   if constexpr (reduces) {
     const auto ownIn = in(me), ownOut = out(me);
+    const Workers workers = reduceInBulk<T, Op>(
+        ownOut.elements(size), ranks, [&](int p) { return p == me ? ownIn.data : from(p).data; }, 1, [&](int) { return ownOut.data; });
     transfer<shareDepth>(
-        size, thisBlock(),
+        size, workers,
         [&](u32 i) {
           const Vector own = ownIn.load(i);
           return reduce<T, Op>(ranks, [&](int p) { return p == me ? own : from(p).load(i); }).result(ranks);
@@ -118,9 +122,11 @@ GOCCL_INLINE bool reduceRound(Call& call, const R& route, Stage stage, Span<u64>
   R::copyVectors(stage.at(me), route.in(root).from(span.start), span.size);
   if (!call.barrier()) return false;  // the terms are staged
 
+  const u32 mine = Span<u32>{0, u32(span.size)}.piece<u32>(me, stage.perShare).size;
+  const Workers workers = reduceInBulk<T, Op>(
+      u64(mine) * Lanes<T>::count, ranks, [&](int p) { return stage.at(p, me).data; }, 1, [&](int) { return stage.at(root, me).data; });
   transfer<shareDepth>(
-      Span<u32>{0, u32(span.size)}.piece<u32>(me, stage.perShare).size, thisBlock(),
-      [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return stage.at(p, me).load(i); }).result(ranks); },
+      mine, workers, [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return stage.at(p, me).load(i); }).result(ranks); },
       [&](u32 i, const Vector& v) { stage.at(root, me).store(i, v); });
   if (!call.barrier()) return false;  // the root has the results
 

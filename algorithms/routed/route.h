@@ -38,7 +38,7 @@ struct Route {
   template <class To, class From>
   static GOCCL_INLINE void copyVectors(const To& to, const From& from, u32 n) {
     if constexpr (onHost) {
-      copy(to.data, from.data, lesser(u64(n) * vectorBytes, lesser(to.count, from.count) * sizeof(T)), thisBlock());
+      copy(to.data, from.data, lesser(to.elements(n), from.elements(n)) * sizeof(T), thisBlock());
     } else {
       transfer<4>(
           n, thisBlock(), [&](u32 i) { return from.load(i); }, [&](u32 i, const Vector& v) { to.store(i, v); });

@@ -1,6 +1,7 @@
 // Everything that a kernel needs.
 #pragma once
 
+#include <goccl/bulk.h>
 #include <goccl/call.h>
 #include <goccl/copy.h>
 #include <goccl/fifo.h>

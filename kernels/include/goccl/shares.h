@@ -74,8 +74,8 @@ GOCCL_INLINE void copyOtherShares(const Call& call, u32 size, u32 share, From fr
   if constexpr (onHost) {  // the C library's copy takes lines from other cores much faster
     for (int step = 1; step < call.ranks(); ++step) {
       const int p = call.after(step);
-      const u64 bytes = Span<u32>{0, size}.piece<u32>(p, share).size * u64(vectorBytes);
-      copy(to(p).data, from(p).data, lesser(bytes, lesser(from(p).count, to(p).count) * sizeof(*to(p).data)), thisBlock());
+      const u32 n = Span<u32>{0, size}.piece<u32>(p, share).size;
+      copy(to(p).data, from(p).data, lesser(from(p).elements(n), to(p).elements(n)) * sizeof(*to(p).data), thisBlock());
     }
     __syncthreads();
   } else {

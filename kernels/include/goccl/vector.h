@@ -39,18 +39,6 @@ GOCCL_INLINE void storeVector(void* base, u64 i, const Vector& v) {
 #endif
 }
 
-// Call it before using vector i of n in turn. On the host it asks early for lines that another
-// core holds, and if they will be written, for their ownership too, which saves a second trip.
-template <bool Write>
-GOCCL_INLINE void fetchAhead(const void* base, u32 i, u32 n) {
-#ifdef GOCCL_HOST
-  constexpr u32 distance = 16;
-  for (u32 j = i == 0 ? 0 : i + distance; j <= i + distance && j < n; ++j) {
-    __builtin_prefetch(static_cast<const Vector*>(base) + j, Write);
-  }
-#endif
-}
-
 // An array of any length and any element-aligned address. Its last vector may be partial: it is
 // padded with zeros when loaded, and nothing beyond the array is touched. Whole promises an aligned
 // address and no partial vector, which makes for much shorter code.
@@ -63,6 +51,9 @@ struct Array {
 
   // The part that begins at vector i, which may be just past the end.
   GOCCL_INLINE Array from(u64 i) const { return {data + i * lanes, count - lesser(count, i * lanes)}; }
+
+  // How many elements the first n vectors hold.
+  GOCCL_INLINE u64 elements(u64 n) const { return lesser(n * lanes, count); }
 
   template <class Index>
   GOCCL_INLINE Vector load(Index i) const {

@@ -1,0 +1,94 @@
+// Short cuts for a block that is one CPU thread. A vector at a time, such a thread spends most of
+// its time on finding addresses, and on moving vectors that are wider than its registers.
+#pragma once
+
+#include <goccl/reduce.h>
+
+namespace goccl {
+
+#ifdef GOCCL_HOST
+namespace detail {
+
+// Vectors that are reduced together, and how far beyond them lines are asked for.
+constexpr u32 bulkRun = 16, bulkAhead = 16;
+
+// Reduces size elements from start on, in loops plain enough for the compiler to vectorise.
+template <class T, class Op, class From, class To>
+GOCCL_INLINE void reduceRun(u64 start, u64 size, int terms, From from, int copies, To to) {
+  using E = Element<T>;
+  const T *const head = from(0) + start, *const tail = from(terms - 1) + start;
+  T *const out = to(0) + start, *const twin = to(copies - 1) + start;
+  const auto finish = [&](auto sum) {
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+    for (u64 j = 0; j < size; ++j) {
+      const T result = E::narrow(Op::finish(Op::combine(sum(j), E::widen(tail[j])), terms));
+      __builtin_memcpy(out + j, &result, sizeof result);  // GCC would not vectorise a struct's assignment
+      __builtin_memcpy(twin + j, &result, sizeof result);
+    }
+  };
+  if (terms == 2) {
+    finish([&](u64 j) { return E::widen(head[j]); });
+  } else {
+    alignas(vectorBytes) typename E::Wide sums[bulkRun * Lanes<T>::count];
+    const T* in = from(1) + start;
+    for (u64 j = 0; j < size; ++j) sums[j] = Op::combine(E::widen(head[j]), E::widen(in[j]));
+    for (int p = 2; p < terms - 1; ++p) {
+      in = from(p) + start;
+      for (u64 j = 0; j < size; ++j) sums[j] = Op::combine(sums[j], E::widen(in[j]));
+    }
+    finish([&](u64 j) { return sums[j]; });
+  }
+  for (int k = 1; k < copies - 1; ++k) {
+    T* const copy = to(k) + start;
+    for (u64 j = 0; j < size; j += Lanes<T>::count) __builtin_memcpy(copy + j, out + j, vectorBytes);
+  }
+}
+
+}  // namespace detail
+#endif
+
+// In a block of one CPU thread, combines the arrays from(0) to from(terms - 1) in that order, and
+// writes the result to to(0) to to(copies - 1), as far as count elements make whole vectors. Any
+// two arrays are the same or apart, and to(0) is read back. In other blocks it does nothing.
+//
+// The result is thisBlock(), starting at the first vector that is left for transfer to do.
+template <class T, class Op, class From, class To>
+[[nodiscard]] GOCCL_INLINE Workers reduceInBulk(u64 count, int terms, From from, int copies, To to) {
+#ifdef GOCCL_HOST
+  if (blockDim.x == 1 && terms > 1) {
+    constexpr u64 lanes = Lanes<T>::count;
+    const u64 vectors = count / lanes;
+    for (u64 first = 0, asked = 0; first < vectors; first += detail::bulkRun) {
+      // Asks early to own the lines that will be written, which saves a second trip to their core.
+      const u64 end = lesser(first + detail::bulkRun + detail::bulkAhead, vectors);
+      for (int k = 0; k < copies; ++k) {
+        const T* const out = to(k);
+        for (u64 i = asked; i < end; ++i) __builtin_prefetch(out + i * lanes, 1);
+      }
+      asked = end;
+      detail::reduceRun<T, Op>(first * lanes, lesser<u64>(detail::bulkRun, vectors - first) * lanes, terms, from, copies, to);
+    }
+    return {u32(vectors), 1};
+  }
+#endif
+  return thisBlock();
+}
+
+// The same for a copy of one array, which is apart from the others.
+template <class T, class To>
+[[nodiscard]] GOCCL_INLINE Workers copyInBulk(u64 count, const T* from, int copies, To to) {
+#ifdef GOCCL_HOST
+  if (blockDim.x == 1) {
+    const u64 vectors = count / Lanes<T>::count;
+    for (int k = 0; k < copies; ++k) __builtin_memcpy(to(k), from, vectors * vectorBytes);
+    return {u32(vectors), 1};
+  }
+#endif
+  return thisBlock();
+}
+
+}  // namespace goccl
