@@ -88,7 +88,7 @@ func largeWrite(t *testing.T, s *side) {
 }
 
 func putsWithNoFlush(t *testing.T, s *side) {
-	const puts = 100_000
+	const puts = 32 * depth
 	d := s.open(0)
 	q := s.connect(d, 0)
 	memory, all := s.buffers(d, 8*puts)
