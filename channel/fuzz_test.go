@@ -2,12 +2,15 @@ package channel
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"slices"
 	"testing"
 
+	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/watch"
+	"github.com/goccl/goccl/transport"
 )
 
 func FuzzReport(f *testing.F) {
@@ -76,6 +79,47 @@ func FuzzNote(f *testing.F) {
 		}
 		if n.Slot < 0 || n.Slot >= slotCount || slices.ContainsFunc(n.Parts[:], func(l label) bool { return l.Size < 0 || l.Offset < 0 }) {
 			t.Errorf("%+v was accepted", n)
+		}
+	})
+}
+
+func FuzzMeshOffer(f *testing.F) {
+	l := MeshSpec{Bytes: 1 << 20}.layOut(&transport.Topology{Size: 3, Nodes: [][]int{{0, 1}, {2}}}, device.CUDA)
+	for _, offset := range []int{l.inbox(-1), l.inbox(0), l.inbox(0) + 8, l.inbox(1), l.inbox(2)} {
+		f.Add(binary.LittleEndian.AppendUint64(nil, uint64(offset)))
+	}
+	f.Add([]byte{1})
+	f.Fuzz(func(t *testing.T, offer []byte) {
+		if inbox, ok := l.offeredInbox(offer); ok != (len(offer) == 8 && (inbox == l.inbox(0) || inbox == l.inbox(1))) {
+			t.Errorf("offset %d: accepted is %v", inbox, ok)
+		}
+	})
+}
+
+// Colours with their keys, and lists of chunks, are both runs of words.
+func FuzzWords(f *testing.F) {
+	words := func(a, b uint64) []byte {
+		return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, a), b)
+	}
+	f.Add(words(1, 5), words(1, 4))
+	f.Add(words(1, 5), words(2, 4))
+	f.Add(words(1, 5), []byte{1})
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		parts, held := [][]byte{first, second}, 0
+		for _, n := range countHolders(parts) {
+			held += n
+		}
+		if held != len(first)/8+len(second)/8 {
+			t.Errorf("%d chunks were counted", held)
+		}
+		members, err := whoChose(1, parts)
+		if (err != nil) != (len(first) < 16 || len(second) < 16) {
+			t.Fatalf("got %v", err)
+		}
+		for rank, part := range parts {
+			if err == nil && slices.Contains(members, rank) != (binary.LittleEndian.Uint64(part) == 1) {
+				t.Errorf("the members are %v", members)
+			}
 		}
 	})
 }

@@ -169,13 +169,19 @@ func (m *Mesh) meet(ctx context.Context, p *meshPeer, dials chan struct{}) (err 
 	if err != nil {
 		return err
 	}
-	if len(offer) == 8 {
-		p.theirInbox = int(binary.LittleEndian.Uint64(offer))
-	}
-	if p.theirInbox < m.inboxes || p.theirInbox >= m.outboxes || (p.theirInbox-m.inboxes)%(m.inbox(1)-m.inboxes) != 0 {
+	var ok bool
+	if p.theirInbox, ok = m.offeredInbox(offer); !ok {
 		return m.malformed(p)
 	}
 	return nil
+}
+
+func (l *meshLayout) offeredInbox(offer []byte) (inbox int, ok bool) {
+	if len(offer) != 8 {
+		return 0, false
+	}
+	inbox = int(binary.LittleEndian.Uint64(offer))
+	return inbox, inbox >= l.inboxes && inbox < l.outboxes && (inbox-l.inboxes)%(l.inbox(1)-l.inboxes) == 0
 }
 
 func (m *Mesh) meetNear(ctx context.Context, p *meshPeer, tag int, offer []byte) ([]byte, error) {

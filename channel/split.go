@@ -49,14 +49,19 @@ func (g *Group) Split(ctx context.Context, color, key int, open func(context.Con
 	})
 }
 
+type choice struct{ Color, Key int64 }
+
 // sameColor returns, in their new order, the ranks that chose this rank's colour.
-func (g *Group) sameColor(ctx context.Context, color, key int) (members []int, err error) {
-	type choice struct{ Color, Key int64 }
+func (g *Group) sameColor(ctx context.Context, color, key int) ([]int, error) {
 	mine, _ := binary.Append(nil, binary.LittleEndian, choice{int64(color), int64(key)}) // its size is fixed
 	parts, err := g.session.AllGather(ctx, mine)
 	if err != nil {
 		return nil, err
 	}
+	return whoChose(color, parts)
+}
+
+func whoChose(color int, parts [][]byte) (members []int, err error) {
 	choices := make([]choice, len(parts))
 	for rank, part := range parts {
 		if _, err := binary.Decode(part, binary.LittleEndian, &choices[rank]); err != nil {

@@ -57,12 +57,7 @@ func (g *Group) bindHeap(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	holders := map[uint64]int{}
-	for _, list := range lists {
-		for ; len(list) >= 8; list = list[8:] {
-			holders[binary.LittleEndian.Uint64(list)]++
-		}
-	}
+	holders := countHolders(lists)
 	for _, a := range arenas {
 		if holders[a.id] == g.Size() && a.binding.Load() == nil {
 			if err := g.tryBind(ctx, a.chunk); err != nil {
@@ -71,6 +66,17 @@ func (g *Group) bindHeap(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// countHolders returns how often each chunk stands in the ranks' lists.
+func countHolders(lists [][]byte) map[uint64]int {
+	holders := map[uint64]int{}
+	for _, list := range lists {
+		for ; len(list) >= 8; list = list[8:] {
+			holders[binary.LittleEndian.Uint64(list)]++
+		}
+	}
+	return holders
 }
 
 // tryBind binds c if it can. Its error is the group's failure.
