@@ -113,8 +113,8 @@ func (n notes) pid(name string) int {
 
 func (n notes) alive(name string) bool {
 	n.t.Helper()
-	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", n.pid(name)))
-	return len(command) > 0
+	p, ok := inspect(n.pid(name)) // not by its command line, which is empty during an exec
+	return ok && !p.exiting
 }
 
 func (n notes) wantGone(names ...string) {
