@@ -60,7 +60,7 @@ func TestCollectivesOverSoftRoCE(t *testing.T) {
 		j.runIn(t, guest)
 		return
 	}
-	cluster := guests.Boot(t, guests.Config{Guests: 3})
+	cluster := guests.Boot(t, guests.Config{Guests: 3, CPUs: 2}) // so that kernels poll while the card writes
 	settings := []string{"GOCCL_CACHE_DIR=" + filepath.Join(cluster.Shared(), "cache"), "GOCCL_HOST_ARCH=x86-64", "GOCCL_SECRET=for this test only"}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
