@@ -43,11 +43,16 @@ type oneShotPlan struct {
 
 func (p *oneShotPlan) Launch(call *algorithms.Call) error {
 	ranks := call.Group.NodeRanks()
-	blocks := p.shaper.Shape(call.Tuning, ranks*call.Vectors(), 256).Blocks
+	// With two blocks, one records the call while the other greets the peers.
+	items := ranks * call.Vectors()
+	blocks := p.shaper.Shape(call.Tuning, items, min(max((items+1)/2, 32), 256)).Blocks
 	// A block receives its whole round from every rank.
 	split := p.split(call, blocks, 1, p.mailbox.Slots()/blocks/ranks)
 	busy := ranks * split.PerRound
 	shape := p.shaper.Shape(algorithms.Tuning{Blocks: blocks, Threads: call.Tuning.Threads}, blocks*busy, busy)
+	if call.Tuning.Threads == 0 && !p.shaper.OnHost() {
+		shape.Threads = max(shape.Threads, 128)
+	}
 	shape.Early = true
 	args := call.Args()
 	p.mailbox.PackArg(args)
