@@ -17,7 +17,8 @@ import (
 var memoryText string
 
 var memoryKernels = jit.Source{Name: "memory.cu", Text: memoryText, Kernels: []string{
-	"signals", "waits", "polls", "rally", "putAll", "get", "packets<goccl::Packet8>", "packets<goccl::Packet16>", "stray", "lockstep",
+	"signals", "waits", "polls", "rally", "putAll", "get", "packets<goccl::Packet8>", "packets<goccl::Packet16>", "stray",
+	"lockstep", "dealOut",
 }}
 
 var twoRanks = ranktest.Job{Size: 2}
@@ -227,5 +228,23 @@ func TestGridBarrierServesGridsOfAnySize(t *testing.T) {
 			r.Want(good.Ptr, rounds)
 		}
 		r.OK(barrier.Close())
+	})
+}
+
+func TestEveryTileIsDealtOnce(t *testing.T) {
+	ranktest.Job{Size: 1}.Run(t, ranktest.All, memoryKernels, func(r *ranktest.Rank) {
+		const most, size = 300, 37
+		draws, words := r.Words(1), r.Words(most*size)
+		want := make([]uint64, most*size)
+		for _, blocks := range []int{1, 3} {
+			for _, tiles := range []int{0, 1, 2, most, 29} {
+				r.Launch("dealOut", blocks, draws.Ptr, uint32(tiles), uint32(size), words.Ptr)
+				for i := range tiles * size {
+					want[i]++
+				}
+				r.Want(words.Ptr, want...)
+				r.Want(draws.Ptr, 0)
+			}
+		}
 	})
 }

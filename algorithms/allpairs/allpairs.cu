@@ -6,6 +6,31 @@ using namespace goccl;
 using T = GOCCL_TYPE;
 using Op = GOCCL_OP;
 
+GOCCL_INLINE Window from(Window w, u64 vector) { return {w.first + vector * vectorBytes, w.stride}; }
+
+// Reduces vectors from every rank's in, to this rank's out and, unless readOnly, to the peers'.
+GOCCL_INLINE void reduceVectors(const Call& call, Window out, Window in, u32 size, Workers workers, bool readOnly) {
+  const int ranks = call.ranks();
+  transfer<shareDepth>(
+      size, workers, [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return loadVector(in.at(p), i); }).result(ranks); },
+      [&](u32 i, const Vector& v) {
+        storeVector(out.at(call.place()), i, v);
+        if (readOnly) return;
+        for (int step = 1; step < ranks; ++step) storeVector(out.at(call.after(step)), i, v);
+      });
+}
+
+// The elements after the last whole vector are too few to share out.
+GOCCL_INLINE void reduceTail(const Call& call, const Split& split, Window dst, Window src) {
+  const int ranks = call.ranks();
+  if (split.count % Lanes<T>::count == 0 || call.place() != ranks - 1 || thisGrid().id != 0) return;
+  Accumulator<T, Op> sum;
+  GOCCL_NO_UNROLL
+  for (int p = 0; p < ranks; ++p) sum.take(p, Array<T>{src.at<T>(p), split.count}.load(split.vectors));
+  GOCCL_NO_UNROLL
+  for (int p = 0; p < ranks; ++p) Array<T>{dst.at<T>(p), split.count}.store(split.vectors, sum.result(ranks));
+}
+
 // For symmetric buffers, aligned to a vector: ranks use each other's buffers directly. The split
 // covers the whole vectors.
 template <bool Whole>
@@ -16,33 +41,19 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
     GOCCL_NO_UNROLL
     for (u32 round = 0; round < split.rounds; ++round) {
       const Span<u64> mine = split.round(round).piece<u32>(me, split.perShare);
-      const Window in{src.first + mine.start * vectorBytes, src.stride}, out{dst.first + mine.start * vectorBytes, dst.stride};
+      const Window in = from(src, mine.start), out = from(dst, mine.start);
       const Workers workers = reduceInBulk<T, Op>(
           mine.size * Lanes<T>::count, ranks, [&](int p) { return in.at<T>(p); }, readOnly ? 1 : ranks, [&](int k) { return out.at<T>(call.after(k)); });
-      transfer<shareDepth>(
-          u32(mine.size), workers, [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return loadVector(in.at(p), i); }).result(ranks); },
-          [&](u32 i, const Vector& v) {
-            storeVector(out.at(me), i, v);
-            if (readOnly) return;
-            for (int step = 1; step < ranks; ++step) storeVector(out.at(call.after(step)), i, v);
-          });
+      reduceVectors(call, out, in, mine.size, workers, readOnly);
     }
-
-    // The elements after the last whole vector are too few to share out.
-    if (!Whole && split.count % Lanes<T>::count != 0 && me == ranks - 1 && thisGrid().id == 0) {
-      Accumulator<T, Op> sum;
-      GOCCL_NO_UNROLL
-      for (int p = 0; p < ranks; ++p) sum.take(p, Array<T>{src.at<T>(p), split.count}.load(split.vectors));
-      GOCCL_NO_UNROLL
-      for (int p = 0; p < ranks; ++p) Array<T>{dst.at<T>(p), split.count}.store(split.vectors, sum.result(ranks));
-    }
+    if (!Whole) reduceTail(call, split, dst, src);
 
     if (readOnly) {
       if (!call.barrier()) return false;  // the shares are reduced, and no rank reads src any more
       GOCCL_NO_UNROLL
       for (u32 round = 0; round < split.rounds; ++round) {
         const Span<u64> span = split.round(round);
-        const Window out{dst.first + span.start * vectorBytes, dst.stride};
+        const Window out = from(dst, span.start);
         otherShares(
             call, span.size, split.perShare, [&](int p, u32 i) { return loadVector(out.at(p), p * split.perShare + i); },
             [&](int p, u32 i, const Vector& v) { storeVector(out.at(me), p * split.perShare + i, v); });
@@ -51,6 +62,27 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
     return call.leave();  // dst is complete, and no peer uses this rank's buffers any more
   });
 }
+
+#ifndef GOCCL_HOST
+
+// The same for large messages, and not read-only. The ranks own tiles in turn, so that all of them
+// pass through the buffers together. Which block does a tile does not matter: the kernel ends only
+// when every block of every peer has passed the last barrier.
+extern "C" __global__ void __launch_bounds__(1024, 1)
+dealt(const __grid_constant__ CallHandle handle, Split split, Window dst, Window src) {
+  Call::runTogether(handle, [&](Call& call) {
+    constexpr u64 tile = 64 * shareDepth;
+    const u64 row = tile * call.ranks();
+    call.dealer().deal((split.vectors + row - 1) / row, [&](u64 i, Workers team) {
+      const Span<u64> mine = Span<u64>{0, split.vectors}.piece(i * call.ranks() + call.place(), tile);
+      reduceVectors(call, from(dst, mine.start), from(src, mine.start), mine.size, team, false);
+    });
+    reduceTail(call, split, dst, src);
+    return call.leave();
+  });
+}
+
+#endif
 
 // For any other memory: each rank copies the other ranks' shares to its own scratch, where they
 // read the terms and leave the results. In the read-only mode a result stays with its maker, in a

@@ -33,7 +33,11 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error { return algorithms.OneNode(g, name) }
 
 func (algorithm) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: algorithms.FormNames(target, "direct", "staged")}
+	kernels := algorithms.FormNames(target, "direct", "staged")
+	if target.Kind != device.Host {
+		kernels = append(kernels, "dealt")
+	}
+	return jit.Source{Name: name + ".cu", Text: text, Defines: kind.Defines(target, nodeRanks), Kernels: kernels}
 }
 
 func (algorithm) Grid(g *channel.Group) []algorithms.Tuning {
@@ -51,6 +55,8 @@ const (
 	stagingBytes = 8 << 20
 	// Below largeBytes, full blocks lose more at barriers than they gain in loads.
 	largeBytes, smallThreads = 8 << 20, 256
+	// From dealtBytes on, dealing tiles out gains more than its draws cost.
+	dealtBytes = 16 << 20
 	// hostRoundBytes keeps a host block's round in its cache.
 	hostRoundBytes = 256 << 10
 )
@@ -68,12 +74,15 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 	p.alignment, p.roundBytes = g.VectorBytes(), stagingBytes
 	if g.Device().Info().Kind == device.Host {
 		p.alignment, p.roundBytes = 1, hostRoundBytes
+	} else {
+		p.dealt = kernels[4]
 	}
 	return p, nil
 }
 
 type plan struct {
 	direct, staged algorithms.Forms
+	dealt          device.Kernel // on a GPU
 	scratch        channel.Window
 	shaper         algorithms.Shaper
 	alignment      int // that a vector's address needs
@@ -98,6 +107,9 @@ func (p *plan) Launch(call *algorithms.Call) error {
 		algorithms.NewSplit(call.Count, whole, shape.Blocks, ranks, whole+32*ranks).PackArg(args)
 		call.Dst.Window().PackArg(args)
 		call.Src.Window().PackArg(args)
+		if p.dealt != nil && call.Bytes() >= dealtBytes && !call.Tuning.ReadOnly {
+			return call.Launch(p.dealt, p.shaper.Dealt(call.Tuning, shape))
+		}
 	} else {
 		kernel, shape.Threads = p.staged, min(shape.Threads, maxStagedThreads)
 		capacity := min(stagingBytes/shape.Blocks, p.roundBytes) / vectorBytes

@@ -5,6 +5,21 @@ extern "C" __global__ void __launch_bounds__(1024, 1) meet(const __grid_constant
   Call::runTogether(handle, [](Call&) { return true; });
 }
 
+// Copies part of this rank's share to its place in every rank's dst.
+template <int Depth, class R>
+GOCCL_INLINE void spread(const Call& call, const R& route, Window dst, Span<u64> span, Workers workers) {
+  const int me = call.place();
+  const auto there = [&](int p) { return Array<T, true>{dst.at<T>(p) + me * route.count, route.count}.from(span.start); };
+  const auto own = route.in(me).from(span.start);
+  const bool apart = own.data != there(me).data;
+  transfer<Depth>(
+      u32(span.size), workers, [&](u32 i) { return own.load(i); },
+      [&](u32 i, const Vector& v) {
+        if (apart) there(me).store(i, v);
+        for (int step = 1; step < call.ranks(); ++step) there(call.after(step)).store(i, v);
+      });
+}
+
 // For a symmetric buffer with a share for each rank: ranks fetch the terms that they combine from
 // their peers' src, and write what they only copy to their peers' dst. On a GPU its shares are
 // whole, aligned vectors.
@@ -35,17 +50,24 @@ direct(const __grid_constant__ CallHandle handle, Split split, Route<Whole> rout
             .move<depth>([&](int p, u32 i) { return in(p).load(i); }, [&](int p, u32 i, const Vector& v) { there(p).store(i, v); });
         route.keep(me, span);
       } else {
-        const auto own = in(me);
-        const bool apart = own.data != there(me).data;
-        transfer<depth>(
-            size, thisBlock(), [&](u32 i) { return own.load(i); },
-            [&](u32 i, const Vector& v) {
-              if (apart) there(me).store(i, v);
-              for (int step = 1; step < ranks; ++step) there(call.after(step)).store(i, v);
-            });
+        spread<depth>(call, route, symmetric, span, thisBlock());
       }
     }
     return call.barrier();  // dst is complete, and no peer uses this rank's buffers any more
+  });
+}
+
+// The same for a large all-gather on a GPU. Which block does a tile does not matter: the kernel
+// ends only when every block of every peer has passed the last barrier.
+template <bool Whole>
+__global__ void __launch_bounds__(1024, 1)
+dealt(const __grid_constant__ CallHandle handle, Split split, Route<Whole> route, Window symmetric) {
+  Call::runTogether(handle, [&](Call& call) {
+    constexpr u64 tile = shareDepth > 2 ? 256 : 128;  // few ranks would wait for their draws
+    call.dealer().deal((split.vectors + tile - 1) / tile, [&](u64 i, Workers team) {
+      spread<Whole ? 4 : 1>(call, route, symmetric, Span<u64>{0, split.vectors}.piece(i, tile), team);
+    });
+    return call.barrier();
   });
 }
 

@@ -14,6 +14,8 @@ const (
 	stagedThreads = 512 // it needs more registers
 	// Below largeBytes, full blocks lose more at barriers than they gain in loads.
 	largeBytes = 8 << 20
+	// From dealtBytes on, an all-gather gains by dealing tiles out.
+	dealtBytes = 64 << 20
 
 	// halfBytes is the size of each half of the scratch.
 	halfBytes = 3 << 20
@@ -37,6 +39,8 @@ func (a allPairs) Source(kind algorithms.Kind, target device.Target, nodeRanks i
 		kernels = []string{"meet"}
 	} else if a.id.Rooted() {
 		kernels = kernels[:2]
+	} else if a.id == algorithms.AllGather && target.Kind != device.Host {
+		kernels = append(kernels, algorithms.FormNames(target, "dealt")...)
 	}
 	return a.source(allPairsName, allPairsText, kernels, kind, target, nodeRanks)
 }
@@ -104,6 +108,9 @@ func (p *allPairsPlan) Launch(call *algorithms.Call) error {
 		args := call.Args()
 		p.pack(args, call, p.split(call, shape.Blocks, 1, directRound))
 		o.Window().PackArg(args)
+		if dealt := p.kernels[4:]; len(dealt) > 0 && ranks*call.Bytes() >= dealtBytes {
+			return call.Launch(algorithms.Forms(dealt).For(call), p.shaper.Dealt(call.Tuning, shape))
+		}
 		return call.Launch(algorithms.Forms(p.kernels[2:]).For(call), shape)
 	}
 

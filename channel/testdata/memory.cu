@@ -1,4 +1,4 @@
-// Kernels for the tests of semaphores, memory channels and the grid barrier.
+// Kernels for the tests of semaphores, memory channels, the grid barrier and the dealer.
 #include <goccl/goccl.h>
 
 using namespace goccl;
@@ -80,4 +80,11 @@ KERNEL lockstep(GridBarrier barrier, u32 rounds, u64* words, u64* good) {
     }
     if (!barrier.sync()) return;
   }
+}
+
+// A tile's team adds 1 to each of its words.
+KERNEL dealOut(Dealer dealer, u32 tiles, u32 size, u64* words) {
+  dealer.deal(tiles, [&](u32 tile, Workers team) {
+    for (u32 i = team.id; i < size; i += team.count) addRelaxed(words + tile * size + i, 1);
+  });
 }

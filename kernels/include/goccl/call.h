@@ -2,6 +2,7 @@
 // offers barriers among the ranks of a node.
 #pragma once
 
+#include <goccl/dealer.h>
 #include <goccl/grid_barrier.h>
 #include <goccl/launch.h>
 #include <goccl/window.h>
@@ -18,6 +19,7 @@ struct Counters {
   u64 started, finished;  // arrival counters, whose high parts count calls
   u64 epoch[2];           // the last packet flag used before an even and before an odd call
   u64 gridArrivals;
+  u64 draws;
 };
 
 // What Go passes to a collective's kernel. Made by channel.Group.PackCall.
@@ -88,6 +90,7 @@ class Call {
   GOCCL_INLINE bool wrapped() const { return wrapped_; }
 
   GOCCL_INLINE GridBarrier grid() const { return {&counters()->gridArrivals, watch()}; }
+  GOCCL_INLINE Dealer dealer() const { return {&counters()->draws}; }
 
   // Meets the block of the same number on every rank of the node. What those blocks did before is
   // visible afterwards. Every thread of the block calls it and gets the same result, which is

@@ -4,6 +4,7 @@
 #include <goccl/bulk.h>
 #include <goccl/call.h>
 #include <goccl/copy.h>
+#include <goccl/dealer.h>
 #include <goccl/fifo.h>
 #include <goccl/grid_barrier.h>
 #include <goccl/launch.h>
