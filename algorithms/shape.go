@@ -13,13 +13,12 @@ const warp = 32
 // Shaper picks launch shapes for a kernel on a group.
 type Shaper struct {
 	maxBlocks, maxThreads int
-	sharers               int
 	hostThreads           int // 0 on a GPU
 }
 
 // NewShaper returns a shaper for kernels that take at most maxThreads threads a block on a GPU.
 func NewShaper(g *channel.Group, maxThreads int) Shaper {
-	s := Shaper{maxBlocks: g.MaxBlocks(), maxThreads: maxThreads, sharers: g.Sharers()}
+	s := Shaper{maxBlocks: g.MaxBlocks(), maxThreads: maxThreads}
 	if info := g.Device().Info(); info.Kind == device.Host {
 		s.hostThreads = info.Threads
 	}
@@ -48,16 +47,6 @@ func (s Shaper) Shape(t Tuning, items, perBlock int) device.Shape {
 		if s.hostThreads == 0 { // a spare warp signals while the others move data
 			shape.Threads = min(ceilDiv(items, shape.Blocks*warp)*warp+warp, s.maxThreads)
 		}
-	}
-	return shape
-}
-
-// Dealt adapts a shape to a kernel that streams through memory with a goccl::Dealer. Warps beyond
-// those that keep a GPU's memory busy only widen the stretch of it that is in use at once.
-func (s Shaper) Dealt(t Tuning, shape device.Shape) device.Shape {
-	const gpuWarps, leastWarps = 2048, 16
-	if t.Threads == 0 && !s.OnHost() {
-		shape.Threads = min(max(gpuWarps/max(shape.Blocks*s.sharers, 1), leastWarps)*warp, s.maxThreads)
 	}
 	return shape
 }

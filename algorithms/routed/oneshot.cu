@@ -60,3 +60,21 @@ single(const __grid_constant__ CallHandle handle, const __grid_constant__ Mailbo
     return true;
   });
 }
+
+// The same for an all-gather, with a thread for each vector, which it loads once for all peers.
+template <bool Whole>
+__global__ void __launch_bounds__(512, 1)
+gather(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, Split split, Route<Whole> route) {
+  const int me = handle.place;
+  const u32 i = blockIdx.x * split.perRound + threadIdx.x, stride = gridDim.x * split.perRound;
+  const bool mine = threadIdx.x < split.perRound && i < u32(split.vectors);
+  Vector own;
+  awaitEarlier();
+  if (mine) own = route.in(me).load(i);
+  Mailbox::run(handle, box, 1, [&](Call&, const Mailbox& mail, u32) {
+    if (!mine) return true;
+    mail.sendAll(me * stride + i, own);
+    route.out(me).store(i, own);
+    return mail.receiveAll(i, stride, [](int) { return true; }, [&](int, int p, const Vector& v) { route.out(p).store(i, v); });
+  });
+}

@@ -20,7 +20,11 @@ func (oneShot) Check(g *channel.Group, _ algorithms.Kind) error {
 }
 
 func (a oneShot) Source(kind algorithms.Kind, target device.Target, nodeRanks int) jit.Source {
-	return a.source(oneShotName, oneShotText, algorithms.FormNames(target, "single", "oneshot"), kind, target, nodeRanks)
+	short := "single"
+	if a.id == algorithms.AllGather {
+		short = "gather"
+	}
+	return a.source(oneShotName, oneShotText, algorithms.FormNames(target, short, "oneshot"), kind, target, nodeRanks)
 }
 
 func (oneShot) Grid(g *channel.Group) []algorithms.Tuning {
@@ -48,7 +52,10 @@ func (p *oneShotPlan) Launch(call *algorithms.Call) error {
 	blocks := p.shaper.Shape(call.Tuning, items, min(max((items+1)/2, 32), 256)).Blocks
 	// A block receives its whole round from every rank.
 	split := p.split(call, blocks, 1, p.mailbox.Slots()/blocks/ranks)
-	busy := ranks * split.PerRound
+	busy, gathers := ranks*split.PerRound, p.id == algorithms.AllGather
+	if gathers && split.Rounds == 1 && split.PerRound <= oneShotThreads {
+		busy = split.PerRound
+	}
 	shape := p.shaper.Shape(algorithms.Tuning{Blocks: blocks, Threads: call.Tuning.Threads}, blocks*busy, busy)
 	if call.Tuning.Threads == 0 && !p.shaper.OnHost() {
 		shape.Threads = max(shape.Threads, 128)
@@ -59,7 +66,9 @@ func (p *oneShotPlan) Launch(call *algorithms.Call) error {
 	p.pack(args, call, split)
 	// Both kernels use the same slots, so ranks need not choose alike.
 	if split.Rounds == 1 && busy <= min(shape.Threads, oneShotThreads) {
-		args.Uint32(uint32((1<<20 + split.PerRound - 1) / split.PerRound))
+		if !gathers {
+			args.Uint32(uint32((1<<20 + split.PerRound - 1) / split.PerRound))
+		}
 		return call.Launch(algorithms.Forms(p.kernels).For(call), shape)
 	}
 	general := algorithms.Forms(p.kernels[2:]).For(call)
