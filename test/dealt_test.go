@@ -37,7 +37,7 @@ var dealt = newCommRole("dealt", func(_ context.Context, c *goccl.Comm, _ none) 
 		return err
 	}
 	own := func(i int) int { return (me + 1) * (i + 7) }
-	for turn, tuning := range []algorithms.Tuning{{}, {Blocks: 3, Threads: 45}, {Threads: 1024}} {
+	for turn, tuning := range []algorithms.Tuning{{}, {Blocks: 3, Threads: 45}, {Threads: 256}} {
 		opts := []goccl.Option{goccl.WithAlgorithm("allpairs"), goccl.WithTuning(tuning)}
 		all := b.Slice(0, count)
 		err := dealtCall(b.Slice(0, count+margin), own, func(i int) int {
@@ -71,7 +71,14 @@ var dealt = newCommRole("dealt", func(_ context.Context, c *goccl.Comm, _ none) 
 
 // A GPU has kernels of its own for large symmetric messages.
 func testDealt(t *testing.T, dev string) {
-	for _, ranks := range []int{2, 3, 8} {
-		dealt.asGoroutines(t, job{Ranks: ranks, Device: dev}, none{})
+	jobs := []job{{Ranks: 2, Device: dev}, {Ranks: 3, Device: dev}, {Ranks: 8, Device: dev}}
+	kinds := func(algorithms.Algorithm) []algorithms.Kind { return []algorithms.Kind{{Type: algorithms.Int32}} }
+	var needs []need
+	for _, j := range jobs {
+		needs = append(needs, need{j, algorithms.AllReduce, kinds}, need{j, algorithms.AllGather, kinds})
+	}
+	compileForGPU(t, needs...)
+	for _, j := range jobs {
+		dealt.asGoroutines(t, j, none{})
 	}
 }

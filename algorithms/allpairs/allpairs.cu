@@ -9,14 +9,15 @@ using Op = GOCCL_OP;
 GOCCL_INLINE Window from(Window w, u64 vector) { return {w.first + vector * vectorBytes, w.stride}; }
 
 // Reduces vectors from every rank's in, to this rank's out and, unless readOnly, to the peers'.
+template <auto Load, auto Store>
 GOCCL_INLINE void reduceVectors(const Call& call, Window out, Window in, u32 size, Workers workers, bool readOnly) {
   const int ranks = call.ranks();
   transfer<shareDepth>(
-      size, workers, [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return loadVector(in.at(p), i); }).result(ranks); },
+      size, workers, [&](u32 i) { return reduce<T, Op>(ranks, [&](int p) { return Load(in.at(p), i); }).result(ranks); },
       [&](u32 i, const Vector& v) {
-        storeVector(out.at(call.place()), i, v);
+        Store(out.at(call.place()), i, v);
         if (readOnly) return;
-        for (int step = 1; step < ranks; ++step) storeVector(out.at(call.after(step)), i, v);
+        for (int step = 1; step < ranks; ++step) Store(out.at(call.after(step)), i, v);
       });
 }
 
@@ -34,7 +35,7 @@ GOCCL_INLINE void reduceTail(const Call& call, const Split& split, Window dst, W
 // For symmetric buffers, aligned to a vector: ranks use each other's buffers directly. The split
 // covers the whole vectors.
 template <bool Whole>
-__global__ void __launch_bounds__(1024, 1)
+__global__ void __launch_bounds__(512, 1)
 direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Window src, u32 readOnly) {
   Call::runTogether(handle, [&](Call& call) {  // every rank's src is ready, and its dst may be written
     const int me = call.place(), ranks = call.ranks();
@@ -44,7 +45,7 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
       const Window in = from(src, mine.start), out = from(dst, mine.start);
       const Workers workers = reduceInBulk<T, Op>(
           mine.size * Lanes<T>::count, ranks, [&](int p) { return in.at<T>(p); }, readOnly ? 1 : ranks, [&](int k) { return out.at<T>(call.after(k)); });
-      reduceVectors(call, out, in, mine.size, workers, readOnly);
+      reduceVectors<loadVector, storeVector>(call, out, in, mine.size, workers, readOnly);
     }
     if (!Whole) reduceTail(call, split, dst, src);
 
@@ -68,14 +69,14 @@ direct(const __grid_constant__ CallHandle handle, Split split, Window dst, Windo
 // The same for large messages, and not read-only. The ranks own tiles in turn, so that all of them
 // pass through the buffers together. Which block does a tile does not matter: the kernel ends only
 // when every block of every peer has passed the last barrier.
-extern "C" __global__ void __launch_bounds__(1024, 1)
+extern "C" __global__ void __launch_bounds__(512, 1)
 dealt(const __grid_constant__ CallHandle handle, Split split, Window dst, Window src) {
   Call::runTogether(handle, [&](Call& call) {
     constexpr u64 tile = 64 * shareDepth;
     const u64 row = tile * call.ranks();
     call.dealer().deal((split.vectors + row - 1) / row, [&](u64 i, Workers team) {
       const Span<u64> mine = Span<u64>{0, split.vectors}.piece(i * call.ranks() + call.place(), tile);
-      reduceVectors(call, from(dst, mine.start), from(src, mine.start), mine.size, team, false);
+      reduceVectors<loadStreaming, storeStreaming>(call, from(dst, mine.start), from(src, mine.start), mine.size, team, false);
     });
     reduceTail(call, split, dst, src);
     return call.leave();

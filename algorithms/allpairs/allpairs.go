@@ -13,10 +13,9 @@ import (
 )
 
 const (
-	name       = "allpairs"
-	maxThreads = 1024
-	// The staged kernel needs more registers.
-	maxStagedThreads = 512
+	name = "allpairs"
+	// Larger blocks have too few registers to keep a load from every peer in flight.
+	maxThreads = 512
 )
 
 //go:embed allpairs.cu
@@ -55,8 +54,8 @@ const (
 	stagingBytes = 8 << 20
 	// Below largeBytes, full blocks lose more at barriers than they gain in loads.
 	largeBytes, smallThreads = 8 << 20, 256
-	// From dealtBytes on, dealing tiles out gains more than its draws cost.
-	dealtBytes = 16 << 20
+	// Once a GPU's ranks have dealtBytes together, dealing tiles out gains more than it costs.
+	dealtBytes = 32 << 20
 	// hostRoundBytes keeps a host block's round in its cache.
 	hostRoundBytes = 256 << 10
 )
@@ -100,18 +99,18 @@ func (p *plan) Launch(call *algorithms.Call) error {
 	shape.Early = true
 	kernel, args := p.direct, call.Args()
 	if p.reachable(call.Dst) && p.reachable(call.Src) {
-		if call.Tuning.Threads == 0 && call.Bytes() < largeBytes {
-			shape.Threads = min(shape.Threads, smallThreads)
-		}
 		whole := call.Bytes() / vectorBytes
 		algorithms.NewSplit(call.Count, whole, shape.Blocks, ranks, whole+32*ranks).PackArg(args)
 		call.Dst.Window().PackArg(args)
 		call.Src.Window().PackArg(args)
-		if p.dealt != nil && call.Bytes() >= dealtBytes && !call.Tuning.ReadOnly {
-			return call.Launch(p.dealt, p.shaper.Dealt(call.Tuning, shape))
+		if p.dealt != nil && call.Bytes()*call.Group.Sharers() >= dealtBytes && !call.Tuning.ReadOnly {
+			return call.Launch(p.dealt, shape)
+		}
+		if call.Tuning.Threads == 0 && call.Bytes() < largeBytes {
+			shape.Threads = min(shape.Threads, smallThreads)
 		}
 	} else {
-		kernel, shape.Threads = p.staged, min(shape.Threads, maxStagedThreads)
+		kernel = p.staged
 		capacity := min(stagingBytes/shape.Blocks, p.roundBytes) / vectorBytes
 		algorithms.NewSplit(call.Count, call.Vectors(), shape.Blocks, ranks, capacity).PackArg(args)
 		args.Ptr(call.Dst.Ptr)

@@ -6,17 +6,17 @@ extern "C" __global__ void __launch_bounds__(1024, 1) meet(const __grid_constant
 }
 
 // Copies part of this rank's share to its place in every rank's dst.
-template <int Depth, class R>
+template <int Depth, auto Store, class R>
 GOCCL_INLINE void spread(const Call& call, const R& route, Window dst, Span<u64> span, Workers workers) {
   const int me = call.place();
-  const auto there = [&](int p) { return Array<T, true>{dst.at<T>(p) + me * route.count, route.count}.from(span.start); };
+  const auto there = [&](int p) { return dst.at<T>(p) + me * route.count + span.start * Lanes<T>::count; };
   const auto own = route.in(me).from(span.start);
-  const bool apart = own.data != there(me).data;
+  const bool apart = own.data != there(me);
   transfer<Depth>(
       u32(span.size), workers, [&](u32 i) { return own.load(i); },
       [&](u32 i, const Vector& v) {
-        if (apart) there(me).store(i, v);
-        for (int step = 1; step < call.ranks(); ++step) there(call.after(step)).store(i, v);
+        if (apart) Store(there(me), i, v);
+        for (int step = 1; step < call.ranks(); ++step) Store(there(call.after(step)), i, v);
       });
 }
 
@@ -50,7 +50,7 @@ direct(const __grid_constant__ CallHandle handle, Split split, Route<Whole> rout
             .move<depth>([&](int p, u32 i) { return in(p).load(i); }, [&](int p, u32 i, const Vector& v) { there(p).store(i, v); });
         route.keep(me, span);
       } else {
-        spread<depth>(call, route, symmetric, span, thisBlock());
+        spread<depth, storeVector>(call, route, symmetric, span, thisBlock());
       }
     }
     return call.barrier();  // dst is complete, and no peer uses this rank's buffers any more
@@ -65,7 +65,7 @@ dealt(const __grid_constant__ CallHandle handle, Split split, Route<Whole> route
   Call::runTogether(handle, [&](Call& call) {
     constexpr u64 tile = shareDepth > 2 ? 256 : 128;  // few ranks would wait for their draws
     call.dealer().deal((split.vectors + tile - 1) / tile, [&](u64 i, Workers team) {
-      spread<Whole ? 4 : 1>(call, route, symmetric, Span<u64>{0, split.vectors}.piece(i, tile), team);
+      spread<Whole ? 4 : 1, storeStreaming>(call, route, symmetric, Span<u64>{0, split.vectors}.piece(i, tile), team);
     });
     return call.barrier();
   });

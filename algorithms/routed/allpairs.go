@@ -14,7 +14,7 @@ const (
 	stagedThreads = 512 // it needs more registers
 	// Below largeBytes, full blocks lose more at barriers than they gain in loads.
 	largeBytes = 8 << 20
-	// From dealtBytes on, an all-gather gains by dealing tiles out.
+	// From dealtBytes on, an all-gather gains by dealing tiles out, in half blocks.
 	dealtBytes = 64 << 20
 
 	// halfBytes is the size of each half of the scratch.
@@ -102,16 +102,18 @@ func (p *allPairsPlan) Launch(call *algorithms.Call) error {
 	shape := p.shaper.Shape(call.Tuning, items, 256)
 	shape.Early = true
 	if o := p.reached(call); o != nil {
-		if call.Tuning.Threads == 0 && ranks*call.Bytes() < largeBytes {
+		kernels, total := p.kernels[2:], ranks*call.Bytes()
+		dealt := len(kernels) > 2 && total >= dealtBytes
+		if dealt {
+			kernels = kernels[2:]
+		}
+		if call.Tuning.Threads == 0 && (dealt || total < largeBytes) {
 			shape.Threads = min(shape.Threads, directThreads/2)
 		}
 		args := call.Args()
 		p.pack(args, call, p.split(call, shape.Blocks, 1, directRound))
 		o.Window().PackArg(args)
-		if dealt := p.kernels[4:]; len(dealt) > 0 && ranks*call.Bytes() >= dealtBytes {
-			return call.Launch(algorithms.Forms(dealt).For(call), p.shaper.Dealt(call.Tuning, shape))
-		}
-		return call.Launch(algorithms.Forms(p.kernels[2:]).For(call), shape)
+		return call.Launch(algorithms.Forms(kernels).For(call), shape)
 	}
 
 	room, shares := halfBytes/shape.Blocks, 1

@@ -39,6 +39,30 @@ GOCCL_INLINE void storeVector(void* base, u64 i, const Vector& v) {
 #endif
 }
 
+// The same for data that is too large to stay in a GPU's cache, which then evicts it first.
+GOCCL_INLINE Vector loadStreaming(const void* base, u64 i) {
+#ifdef GOCCL_HOST
+  return loadVector(base, i);
+#else
+  Vector v;
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(static_cast<const Vector*>(base) + i)
+               : "memory");
+  return v;
+#endif
+}
+
+GOCCL_INLINE void storeStreaming(void* base, u64 i, const Vector& v) {
+#ifdef GOCCL_HOST
+  storeVector(base, i, v);
+#else
+  asm volatile("st.global.cs.v4.u32 [%4], {%0, %1, %2, %3};" ::"r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]),
+               "l"(static_cast<Vector*>(base) + i)
+               : "memory");
+#endif
+}
+
 // An array of any length and any element-aligned address. Its last vector may be partial: it is
 // padded with zeros when loaded, and nothing beyond the array is touched. Whole promises an aligned
 // address and no partial vector, which makes for much shorter code.
