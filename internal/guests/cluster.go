@@ -31,7 +31,7 @@ var agent string
 type Config struct {
 	Guests  int           // 1 to 9; 0: two
 	Devices int           // a guest, 1 to 4; 0: one. Device i reaches only the others' device i
-	CPUs    int           // a guest; 0: two if the machine has that many for each, else one
+	CPUs    int           // a guest; 0: RXE_CPUS, or else the script's choice
 	Limit   time.Duration // after which the guests are ended and every wait fails; 0: eight minutes
 }
 
@@ -75,17 +75,15 @@ func Boot(t testing.TB, cfg Config) *Cluster {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	cpus := 1 // emulated CPUs that share a core spend it waiting for each other
-	if runtime.NumCPU() >= 2*len(c.guests) {
-		cpus = 2
-	}
 	script := filepath.Join(moduleRoot(t), "test", "softroce.sh")
 	cmd := exec.Command(script, fmt.Sprint(len(c.guests)), "--", "bash", "-c", agent)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = append(os.Environ(), "RXE_SHARED="+c.shared,
 		fmt.Sprint("RXE_NICS=", cmp.Or(cfg.Devices, 1)),
-		fmt.Sprint("RXE_CPUS=", cmp.Or(cfg.CPUs, cpus)),
 		fmt.Sprintf("RXE_TIMEOUT=%.0f", cmp.Or(cfg.Limit, 8*time.Minute).Seconds()))
+	if cfg.CPUs > 0 {
+		cmd.Env = append(cmd.Env, fmt.Sprint("RXE_CPUS=", cfg.CPUs))
+	}
 	if err := c.start(cmd); err != nil {
 		t.Fatal(err)
 	}
