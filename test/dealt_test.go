@@ -31,13 +31,13 @@ func dealtCall(b *goccl.Buffer[int32], before, after func(i int) int, queue func
 var dealt = newCommRole("dealt", func(_ context.Context, c *goccl.Comm, _ none) error {
 	const margin = 4096
 	ranks, me := c.Size(), c.Rank()
-	count, share := 4<<20+1003, (16<<20/ranks+1000)&^3
+	count, share := 8<<20+1003, (16<<20/ranks+1000)&^3
 	b, err := goccl.Alloc[int32](c, (ranks+1)*share+margin)
 	if err != nil {
 		return err
 	}
 	own := func(i int) int { return (me + 1) * (i + 7) }
-	for turn, tuning := range []algorithms.Tuning{{}, {Blocks: 3, Threads: 45}, {Threads: 256}} {
+	for turn, tuning := range []algorithms.Tuning{{}, {Blocks: 3, Threads: 45}, {Threads: 1024}} {
 		opts := []goccl.Option{goccl.WithAlgorithm("allpairs"), goccl.WithTuning(tuning)}
 		all := b.Slice(0, count)
 		err := dealtCall(b.Slice(0, count+margin), own, func(i int) int {

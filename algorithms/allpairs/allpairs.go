@@ -14,8 +14,9 @@ import (
 
 const (
 	name = "allpairs"
-	// Larger blocks have too few registers to keep a load from every peer in flight.
-	maxThreads = 512
+	// Larger blocks have too few registers to keep a load from every peer in flight. A tuning
+	// may still ask for any that a GPU has, up to askedThreads.
+	maxThreads, askedThreads = 512, 1024
 )
 
 //go:embed allpairs.cu
@@ -96,6 +97,9 @@ func (p *plan) reachable(o algorithms.Operand) bool {
 func (p *plan) Launch(call *algorithms.Call) error {
 	ranks, vectorBytes := call.Group.NodeRanks(), call.Group.VectorBytes()
 	shape := p.shaper.Shape(call.Tuning, call.Vectors()/ranks, 256)
+	if shape.Threads <= askedThreads {
+		shape.Threads = min(shape.Threads, maxThreads)
+	}
 	shape.Early = true
 	kernel, args := p.direct, call.Args()
 	if p.reachable(call.Dst) && p.reachable(call.Src) {
