@@ -9,10 +9,7 @@
 
 #include "hostrt.h"
 
-enum {
-  POLLS_PER_YIELD = 16,
-  SPIN_NANOSECONDS = 200000, // several times the cost of being woken
-};
+enum { POLLS_PER_YIELD = 16 };
 
 unsigned long long hostrt_nanoseconds(void) {
   struct timespec now;
@@ -42,7 +39,7 @@ static int spin(hostrt_counter *counter, uint64_t target) {
     }
     unsigned long long now = hostrt_nanoseconds();
     if (!start) start = now;
-    if (now - start > SPIN_NANOSECONDS) return 0;
+    if (now - start > HOSTRT_SPIN) return 0;
   }
 }
 

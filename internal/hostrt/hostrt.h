@@ -8,6 +8,7 @@ enum {
   HOSTRT_RING = 512 << 10, // bytes in a stream's queue
   HOSTRT_RESIDENT = 64,    // blocks that run together
   HOSTRT_THREADS = 1024,   // threads in the largest block
+  HOSTRT_SPIN = 200000,    // nanoseconds before a waiter sleeps: several times the cost of waking it
 };
 
 // HOSTRT_VERSION, hostrt_words, hostrt_runtime and hostrt_export mirror goccl/host.h.

@@ -27,6 +27,7 @@ const (
 	line     = C.HOSTRT_LINE
 	ringSize = C.HOSTRT_RING
 	resident = C.HOSTRT_RESIDENT
+	spinFor  = C.HOSTRT_SPIN
 )
 
 // Queue is a stream's queue and its threads. Calls must not overlap.
@@ -87,8 +88,9 @@ func (q *Queue) Push(e *Entry, args []byte) bool {
 	}
 	e.write(ring[at:at+length], args)
 	q.queued = end
-	// Orders the entry before the new position, and that before the look at the bell.
-	atomic.StoreUint64((*uint64)(&q.c.queued.value), end)
+	// Orders the entry before the new position, and that before the look at the bell. Under
+	// -race a store to C memory gives only the first order, and a swap both.
+	atomic.SwapUint64((*uint64)(&q.c.queued.value), end)
 	if atomic.LoadUint32((*uint32)(&q.c.queued.bell))&1 != 0 {
 		C.hostrt_wake(&q.c.queued)
 	}
