@@ -9,6 +9,7 @@ import (
 
 	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/base/prose"
+	"github.com/goccl/goccl/internal/base/settings"
 )
 
 // hubAnswerWait is how long a rank that has timed out gives the hub to say who is missing.
@@ -82,7 +83,7 @@ func (s *Session) await(ctx context.Context, c call, deadline time.Time) (parts 
 		parts, s.parts, s.answered = s.parts, nil, false
 		return true, nil
 	}
-	err = s.wait(ctx, time.After(time.Until(deadline)), answered)
+	err = s.waitAloud(ctx, c, deadline, answered)
 	if errors.Is(err, errExpired) {
 		s.link.send(encodeExpire(s.timeout))
 		err = s.wait(ctx, time.After(hubAnswerWait), answered)
@@ -100,6 +101,38 @@ func (s *Session) await(ctx context.Context, c call, deadline time.Time) (parts 
 		s.abort(cancelled(ctx, s.rank, c))
 	}
 	return nil, s.ended()
+}
+
+// waitAloud waits for a collective's answer, and now and then logs whom it waits for.
+func (s *Session) waitAloud(ctx context.Context, c call, deadline time.Time, answered func() (bool, error)) error {
+	start := time.Now()
+	for gap := s.warnAfter; gap+hubAnswerWait < time.Until(deadline); gap = settings.WarningGap(s.warnAfter, time.Since(start)) {
+		if err := s.wait(ctx, time.After(gap), answered); !errors.Is(err, errExpired) {
+			return err
+		}
+		s.link.send(frame(kindWho))
+		var done bool
+		var missing []int
+		err := s.wait(ctx, time.After(hubAnswerWait), func() (_ bool, err error) {
+			done, err = answered()
+			missing, s.missing = s.missing, nil
+			return done || missing != nil, err
+		})
+		whom := prose.Ranks(missing)
+		if errors.Is(err, errExpired) {
+			whom = s.silentHub()
+		} else if done || err != nil {
+			return err
+		}
+		s.logger.Warn("still waiting for "+whom, "rank", s.rank, "in", c.purpose(), "waited", time.Since(start).Round(s.warnAfter/10))
+	}
+	return s.wait(ctx, time.After(time.Until(deadline)), answered)
+}
+
+func (s *Session) silentHub() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return nameHub(s.hosts) + ", which relays for all and does not answer (is it stopped?)"
 }
 
 // wait calls ready, under the lock, until it is done or fails, or until ctx or expiry ends the wait.

@@ -66,6 +66,9 @@ func Join(ctx context.Context, cfg Config) (*Session, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	s := newSession(cfg)
+	if s.warnAfter, err = settings.WarnAfter(); err != nil {
+		return nil, fmt.Errorf("bootstrap: %w", err)
+	}
 	unwatch, err := watchLauncher(cancel)
 	if err != nil {
 		return nil, cannotWatch(cfg.Rank, err)

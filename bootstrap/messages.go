@@ -87,6 +87,14 @@ const (
 
 func (c call) String() string { return [...]string{"Barrier", "AllGather", "Join"}[c] }
 
+// purpose names the call to a user, who may not have made it directly.
+func (c call) purpose() string {
+	if c == callJoin {
+		return "joining the job"
+	}
+	return "a step that all ranks take together, such as a first call"
+}
+
 type entry struct {
 	call call
 	data []byte
@@ -129,7 +137,7 @@ func decodeExpire(body []byte) (time.Duration, error) {
 
 func encodeLeft(ranks []int) []byte { return frame(kindLeft, rankList(ranks)) }
 
-func decodeLeft(body []byte, size int) ([]int, error) {
+func decodeRanks(body []byte, size int) ([]int, error) {
 	c := cursor{body: body}
 	ranks := c.ranks(size)
 	return ranks, c.end()

@@ -49,6 +49,11 @@ func (h *hub) handle(from *member, k kind, body []byte) error {
 			h.expire(from, waited)
 		}
 		return err
+	case k == kindWho:
+		if from.waiting {
+			from.link.send(frame(kindMissing, rankList(h.missing())))
+		}
+		return nil
 	case k == kindData && !joining:
 		m, err := decodeMessage(body, len(h.members))
 		if err == nil && !h.members[m.peer].gone {
@@ -102,17 +107,22 @@ func (h *hub) finishRound(result []byte) {
 	h.broadcast(result)
 }
 
+// missing returns the ranks that have yet to enter the round.
+func (h *hub) missing() (ranks []int) {
+	for rank, m := range h.members {
+		if m == nil || !m.waiting {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
 // expire fails the job for a member that has waited too long, unless its answer is on the way.
 func (h *hub) expire(m *member, waited time.Duration) {
 	if !m.waiting || h.left {
 		return
 	}
-	var missing []int
-	for rank, m := range h.members {
-		if m == nil || !m.waiting {
-			missing = append(missing, rank)
-		}
-	}
+	missing := h.missing()
 	if h.round.call == callJoin {
 		h.fail(failure(fault.ErrTimeout, m.rank, missing,
 			"Join waited %v for %s; check that every rank was started, with the same ID or address and secret, or raise Timeout",

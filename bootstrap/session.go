@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/fault"
+	"github.com/goccl/goccl/internal/base/settings"
 )
 
 var errClosed = fmt.Errorf("bootstrap: the session is closed: %w", net.ErrClosed)
@@ -24,6 +26,8 @@ var errClosed = fmt.Errorf("bootstrap: the session is closed: %w", net.ErrClosed
 type Session struct {
 	rank, size     int
 	timeout        time.Duration
+	warnAfter      time.Duration
+	logger         *slog.Logger
 	secret         []byte
 	ip             netip.Addr
 	link           *link         // nil in a job of one rank
@@ -40,6 +44,7 @@ type Session struct {
 	hosts    []int // the ranks in the hub's process
 	answered bool  // the open collective has its result, in parts
 	parts    [][]byte
+	missing  []int             // the hub's answer to kindWho
 	inbox    map[int][]message // by tag, in order of arrival
 	left     []bool            // by rank
 	anyLeft  bool
@@ -53,6 +58,7 @@ func newSession(cfg Config) *Session {
 		rank:           cfg.Rank,
 		size:           cfg.Size,
 		timeout:        cfg.Timeout,
+		logger:         cfg.Logger,
 		collectiveLock: make(chan struct{}, 1),
 		failed:         make(chan struct{}),
 		readDone:       make(chan struct{}),
@@ -164,7 +170,7 @@ func (s *Session) Close() error {
 			s.link.close()
 			<-s.readDone
 		default:
-			time.AfterFunc(s.timeout, s.link.close)
+			time.AfterFunc(min(s.timeout, settings.DefaultTimeout), s.link.close)
 		}
 	})
 	return nil
@@ -193,7 +199,7 @@ func (s *Session) handle(k kind, body []byte) error {
 	defer s.notify()
 	switch {
 	case k == kindLeft:
-		ranks, err := decodeLeft(body, s.size)
+		ranks, err := decodeRanks(body, s.size)
 		if err != nil {
 			return err
 		}
@@ -221,6 +227,12 @@ func (s *Session) handle(k kind, body []byte) error {
 			return err
 		}
 		s.parts, s.answered = parts, true
+	case k == kindMissing:
+		ranks, err := decodeRanks(body, s.size)
+		if err != nil {
+			return err
+		}
+		s.missing = ranks
 	case k == kindData:
 		m, err := decodeMessage(body, s.size)
 		if err != nil {

@@ -67,7 +67,7 @@ var strangers = map[string]func(*testing.T, Config, *hub){
 		wantTurnedAway(t, as(cfg, 1), "rank 1 has already joined")
 	},
 	"other version": func(t *testing.T, _ Config, h *hub) {
-		wantText(t, sendFirstFrame(t, h, frame(kindHello, u32(protocolVersion+1))), "protocol 2", "speaks 1", "same goccl")
+		wantText(t, sendFirstFrame(t, h, frame(kindHello, u32(protocolVersion+1))), "protocol 3", "speaks 2", "same goccl")
 	},
 	"bad hello": func(t *testing.T, _ Config, h *hub) {
 		wantText(t, sendFirstFrame(t, h, hello{version: protocolVersion, rank: 3, size: 3}.encode()), "malformed")

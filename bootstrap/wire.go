@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	protocolVersion = 1
+	protocolVersion = 2
 	authPurpose     = "bootstrap"
 
 	maxRanks   = 1 << 16
@@ -36,6 +36,8 @@ const (
 	kindFault                   // both ways: the job has failed
 	kindGoodbye                 // to the hub: this rank's last frame
 	kindLeft                    // from the hub: ranks that said goodbye
+	kindWho                     // to the hub: whom does this rank wait for?
+	kindMissing                 // from the hub: those ranks
 )
 
 // bodyLimit is the size limit of each kind of frame.
@@ -50,6 +52,8 @@ var bodyLimit = map[kind]int{
 	kindFault:   1 + 4 + maxList + maxText,
 	kindGoodbye: 0,
 	kindLeft:    maxList,
+	kindWho:     0,
+	kindMissing: maxList,
 }
 
 var (

@@ -98,7 +98,7 @@ func FuzzExpire(f *testing.F) {
 
 func FuzzLeft(f *testing.F) {
 	fuzzBody(f, func(t *testing.T, body []byte) ([]byte, error) {
-		ranks, err := decodeLeft(body, fuzzSize)
+		ranks, err := decodeRanks(body, fuzzSize)
 		inRange(t, err, fuzzSize, ranks...)
 		return encodeLeft(ranks), err
 	}, encodeLeft([]int{2, 0}))

@@ -102,6 +102,7 @@ func (g *Group) Close() (err error) {
 		return nil
 	}
 	g.closing.Do(func() {
+		g.job.Watch.Hold(false)
 		_ = g.Sync(context.Background()) // a failure is for Err to report
 		_ = g.Proxy().Drain(context.Background())
 		g.job.MarkClosed()

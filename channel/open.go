@@ -112,6 +112,9 @@ func (g *Group) open(ctx context.Context, cfg Config) error {
 func (g *Group) connect(ctx context.Context, cfg Config) (err error) {
 	m := g.job
 	m.Timeout, m.Logger = cfg.Timeout, cfg.Logger.With("rank", m.Rank())
+	if m.WarnAfter, err = settings.WarnAfter(); err != nil {
+		return fmt.Errorf("rank %d: %w", m.Rank(), err)
+	}
 	m.Describe = func(s [8]uint64) string { return cfg.Describe(s) }
 	if m.Topology, err = cfg.Part.locate(ctx, m.Session, cfg.RanksPerNode); err != nil {
 		return err

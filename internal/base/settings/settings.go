@@ -2,7 +2,6 @@
 package settings
 
 import (
-	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 )
 
 const (
@@ -18,9 +16,6 @@ const (
 	// testPrefix starts the variables of goccl's own tests, which the library does not read.
 	testPrefix = prefix + "TEST_"
 )
-
-// DefaultTimeout is the longest wait for a live peer, unless one is set.
-const DefaultTimeout = 10 * time.Minute
 
 // setting is a variable. Most have their value checked by the code that reads them. Those that a
 // job may never read have words or a range here, so that a mistake shows on every machine.
@@ -63,6 +58,7 @@ var all = []setting{
 	{name: "GOCCL_TIMEOUT"},
 	{name: "GOCCL_TRACE"},
 	{name: "GOCCL_TUNING_FILE"},
+	{name: "GOCCL_WARN_AFTER"},
 }
 
 func find(name string) (setting, bool) {
@@ -80,19 +76,6 @@ func Number(name, text string) (int, error) {
 		return 0, fmt.Errorf("want a number from %d to %d", s.least, s.most)
 	}
 	return int(n), nil
-}
-
-// Timeout returns the value of GOCCL_TIMEOUT, or 0.
-func Timeout() (time.Duration, error) {
-	text, unit := cmp.Or(os.Getenv("GOCCL_TIMEOUT"), "0"), ""
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		unit = "s"
-	}
-	timeout, err := time.ParseDuration(text + unit)
-	if err != nil {
-		return 0, fmt.Errorf("GOCCL_TIMEOUT is %q; use seconds, or a duration such as 90s or 5m", text)
-	}
-	return timeout, nil
 }
 
 // Unknown maps each GOCCL_ variable that is not a setting to the most similar setting. Never print

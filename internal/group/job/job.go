@@ -37,6 +37,8 @@ type Member struct {
 	Watch    *watch.Watch
 	Timeout  time.Duration
 	Logger   *slog.Logger
+	// WarnAfter is how long a wait for a peer lasts before it is first logged.
+	WarnAfter time.Duration
 	// Describe puts a call's signature into words.
 	Describe func([8]uint64) string
 	// Diagnose explains why a kernel gave up. It is nil until kernels can run.

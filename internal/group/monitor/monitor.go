@@ -47,10 +47,14 @@ type Monitor struct {
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
 	answers  chan answer
+	asking   sync.Mutex // one question at a time
+	warned   time.Time  // of the latest warning; only poll uses it
 
-	mu      sync.Mutex
-	label   *watch.Label      // of the latest stall
-	stalled map[int]time.Time // when each peer was last seen waited for
+	mu        sync.Mutex
+	label     *watch.Label      // of the latest stall
+	stalled   map[int]time.Time // when each peer was last seen waited for
+	longest   time.Duration     // of the kernels' waits that were seen since the last tick
+	hostSince time.Time         // when AwaitOnHost began, or zero
 }
 
 type answer struct {
@@ -110,15 +114,15 @@ func (m *Monitor) poll(ctx context.Context) {
 				m.job.Abort(m.lost(peer))
 			}
 		}
-		if setUp, _ := m.progress.SetUps.Waiting(); peers == nil && setUp == "" {
-			continue
+		if setUp, _ := m.progress.SetUps.Waiting(); peers != nil || setUp != "" {
+			r := m.state()
+			r.Waiting = nil
+			if message := r.encode(); !bytes.Equal(message, sent) {
+				sent = message
+				_ = m.job.Session.Send(ctx, 0, job.TagReport, message) // if rank 0 is gone, that is the error
+			}
 		}
-		r := m.state()
-		r.Waiting = nil
-		if message := r.encode(); !bytes.Equal(message, sent) {
-			sent = message
-			_ = m.job.Session.Send(ctx, 0, job.TagReport, message) // if rank 0 is gone, that is the error
-		}
+		m.warnIfLate()
 	}
 }
 
@@ -126,9 +130,9 @@ func (m *Monitor) poll(ctx context.Context) {
 func (m *Monitor) collect() []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	peers, label := m.job.Watch.Stalled()
+	peers, longest, label := m.job.Watch.Stalled()
 	if peers != nil {
-		m.label = label
+		m.label, m.longest = label, max(m.longest, longest)
 	}
 	for _, peer := range peers {
 		m.stalled[peer] = time.Now()
@@ -217,6 +221,11 @@ func (m *Monitor) listen(ctx context.Context) {
 
 // ask returns what the other ranks say that they are doing, for those that answer in time.
 func (m *Monitor) ask() map[int]*report {
+	m.asking.Lock()
+	defer m.asking.Unlock()
+	for len(m.answers) > 0 { // these came too late for an earlier question
+		<-m.answers
+	}
 	question := (&report{Purpose: asking}).encode()
 	for rank := range m.job.Size() {
 		if rank != m.job.Rank() {

@@ -103,9 +103,13 @@ func (r *report) activity() string {
 func (m *Monitor) AwaitOnHost(missing func() []int) (stop func()) {
 	never := time.Now().Add(math.MaxInt64) // unlike a kernel's marks, these must not lapse
 	var last *watch.Label
+	since := time.Now()
 	mark := func(peers []int) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		if m.hostSince = since; peers == nil {
+			m.hostSince = time.Time{}
+		}
 		maps.DeleteFunc(m.stalled, func(_ int, seen time.Time) bool { return seen.Equal(never) })
 		for _, peer := range peers {
 			m.stalled[peer] = never

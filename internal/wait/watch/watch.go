@@ -24,6 +24,7 @@ const (
 // The words of goccl::Status.
 const (
 	abortWord = iota
+	holdWord
 	failureWord
 	labelWord
 	waitingWord = labelWord + labelWords
@@ -96,6 +97,20 @@ func (w *Watch) Abort() {
 	}
 }
 
+// Hold says whether a kernel that fails is to wait, and so hold up its stream.
+func (w *Watch) Hold(on bool) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.status == nil {
+		return
+	}
+	if on {
+		w.status[holdWord].Store(1)
+	} else {
+		w.status[holdWord].Store(0)
+	}
+}
+
 // Failure returns why a kernel first gave up, and the rank that it was dealing with.
 func (w *Watch) Failure() (why Failure, peer int) {
 	w.mu.RLock()
@@ -107,25 +122,41 @@ func (w *Watch) Failure() (why Failure, peer int) {
 	return Failure(word), w.RankOf(int(word >> 32))
 }
 
-// Stalled returns the ranks that kernels have waited long for since it was last asked, and the
-// label of the latest call if that could be read whole.
-func (w *Watch) Stalled() (peers []int, label *Label) {
+// Stalled returns the ranks that kernels have waited long for since it was last asked, the longest
+// of those waits, and the label of the latest call if that could be read whole.
+func (w *Watch) Stalled() (peers []int, longest time.Duration, label *Label) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	for i := waitingWord; i < len(w.status); i++ {
-		if w.status[i].Load() != 0 {
+		if waited := w.status[i].Load(); waited != 0 {
 			w.status[i].Store(0)
-			peers = append(peers, w.RankOf(i-waitingWord))
+			peers, longest = append(peers, w.RankOf(i-waitingWord)), max(longest, time.Duration(waited))
 		}
 	}
 	if peers == nil {
-		return nil, nil
+		return nil, 0, nil
 	}
-	var words [labelWords]uint64
+	return peers, longest, parseLabel(w.published())
+}
+
+// published returns the copy of the label that a kernel made when it stalled or failed. It needs mu.
+func (w *Watch) published() (words [labelWords]uint64) {
 	for i := range words {
 		words[i] = w.status[labelWord+i].Load()
 	}
-	return peers, parseLabel(words)
+	return words
+}
+
+// Transfers returns the tags of the send and of the receive that failed with [Transfer]. The kernel
+// leaves them in the first two words of the label's signature.
+func (w *Watch) Transfers() (sent, wanted uint64, ok bool) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.status == nil {
+		return 0, 0, false
+	}
+	words := w.published()
+	return words[1], words[2], true
 }
 
 // RankOf returns the rank that a kernel means by peer.
@@ -143,6 +174,7 @@ func (w *Watch) RankOf(peer int) int {
 // on streams that the caller does not know may still be reading the abort word.
 func (w *Watch) Close() {
 	w.Abort()
+	w.Hold(false)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.status = nil

@@ -24,9 +24,10 @@ constexpr int labelWords = 10;
 // Host memory through which kernels and Go tell each other of trouble. Mirrored by package watch.
 struct Status {
   u64 abort;              // set by Go
+  u64 hold;               // while Go keeps it set, a kernel that has failed does not return
   u64 failure;            // a Failure, and in the high half whom the wait was for
   u64 label[labelWords];  // of the call that is stalled
-  // One word follows for each peer: set by kernels that wait long for it, and cleared by Go.
+  // One word follows for each peer: the nanoseconds that a stalled kernel has waited for it. Go clears it.
   GOCCL_INLINE u64* waiting() { return label + labelWords; }
 };
 
@@ -79,10 +80,12 @@ struct Watch {
 
   // Fails the communicator. Only the first failure is reported.
   __device__ __noinline__ void fail(Failure why, int peer = thisRank) {
-    if (fetchAddRelaxed(&failed, 1) != 0) return;
-    publish(peer);
-    // Release: Go must find the label once it sees the failure.
-    storeRelease(&status->failure, u64(peer) << 32 | u64(why));
+    if (fetchAddRelaxed(&failed, 1) == 0) {
+      publish(peer, 1);
+      // Release: Go must find the label once it sees the failure.
+      storeRelease(&status->failure, u64(peer) << 32 | u64(why));
+    }
+    awaitRelease();
   }
 
  private:
@@ -118,22 +121,34 @@ struct Watch {
 #endif
   }
 
-  GOCCL_INLINE void publish(int peer) {
+  // Keeps the stream from going on to use what a failed call has left in its buffers.
+  GOCCL_INLINE void awaitRelease() const {
+    GOCCL_NO_UNROLL
+    while (loadRelaxed(&status->hold)) {
+#ifdef GOCCL_HOST
+      usleep(1000);
+#else
+      __nanosleep(1000000);
+#endif
+    }
+  }
+
+  GOCCL_INLINE void publish(int peer, u64 waited) {
     GOCCL_NO_UNROLL
     for (int i = 0; i < labelWords; ++i) storeRelaxed(&status->label[i], loadRelaxed(&label[i]));
     // Release: Go must find the label once it sees the mark.
-    storeRelease(status->waiting() + peer, 1);
+    storeRelease(status->waiting() + peer, waited);
   }
 
   // The slow part of a wait. Returns when the wait began, or 0 to give up.
   __device__ __noinline__ u64 look(int peer, u64 since) {
     const u64 now = nanoseconds() | 1;
-    if (loadRelaxed(&failed)) return 0;
+    if (loadRelaxed(&failed)) return awaitRelease(), 0;
     if (since == 0 || now < since) return now;
     if (loadRelaxed(&status->abort)) return fail(Failure::aborted, peer), 0;
     if (now - since > timeout) return fail(Failure::timeout, peer), 0;
     if (now - since > stallNanoseconds) {
-      if (!loadRelaxed(status->waiting() + peer)) publish(peer);
+      if (!loadRelaxed(status->waiting() + peer)) publish(peer, now - since);
 #ifdef GOCCL_HOST
       usleep(200);  // a long wait leaves the core to others
 #endif
