@@ -91,6 +91,26 @@ func Wrap[T Element](c *Comm, ptr uintptr, n int) (*Buffer[T], error) {
 	return newBuffer[T](c, algorithms.Operand{Ptr: ptr}, n), nil
 }
 
+// WrapSymmetric returns a view of n elements of symmetric memory from the communicator's Group, starting
+// offset bytes in. It is as fast as a buffer from Alloc. s must outlast the calls that use the view.
+func WrapSymmetric[T Element](c *Comm, s *channel.Symmetric, offset, n int) (*Buffer[T], error) {
+	size, err := enterFor[T](c, n)
+	if err != nil {
+		return nil, err
+	}
+	defer c.mu.Unlock()
+	if err := s.Check(c.group); err != nil {
+		return nil, err
+	}
+	ptr := s.Ptr() + uintptr(offset)
+	if typ := TypeOf[T](); offset < 0 || size > s.Size()-offset || ptr%uintptr(typ.Size()) != 0 {
+		return nil, c.errorf("%d × %v cannot lie at byte %d of %d; use an aligned range inside the memory", n, typ, offset, s.Size())
+	}
+	b := newBuffer[T](c, algorithms.Operand{Ptr: ptr, Symmetric: s, Offset: offset}, n)
+	b.view.whole = false
+	return b, nil
+}
+
 // pinning holds the open communicators that have pinned a slice. If the program dropped one
 // without closing it, the runtime would otherwise panic on collecting its pinners.
 var pinning sync.Map

@@ -18,6 +18,9 @@ func (g *Group) PackCall(args *jit.Args, signature *Signature) error {
 	if err := g.usable(); err != nil {
 		return err
 	}
+	if err := g.heap.CheckAwake(); err != nil {
+		return err
+	}
 	if args == nil || signature == nil {
 		return fmt.Errorf("rank %d: the call's arguments or signature are nil; pass both", g.Rank())
 	}

@@ -28,6 +28,24 @@ func (g *Group) Alloc(ctx context.Context, size int) (*Symmetric, error) {
 	return &Symmetric{group: g, buffer: buffer}, nil
 }
 
+// Adopt makes symmetric memory of a region that each rank has already, and leaves its contents as they
+// are. It is a set-up. The region lies in one segment, from NewSegment or from cuMemCreate with the
+// file-descriptor handle type, and the region's size and offset and the segment's size are the same
+// on every rank. Otherwise it is refused on all, and the group stays usable.
+//
+// The result has an address of its own; one kernel must not use both that and the region's. It keeps
+// the memory alive until Free, which each rank calls when it likes.
+func (g *Group) Adopt(ctx context.Context, region Region) (*Symmetric, error) {
+	if g.missing() {
+		return nil, errNoGroup
+	}
+	buffer, err := g.heap.Adopt(ctx, region.Ptr, region.Size)
+	if err != nil {
+		return nil, err
+	}
+	return &Symmetric{group: g, buffer: buffer}, nil
+}
+
 // Allocated returns how many bytes this rank has in use as symmetric memory and as scratch, with
 // pipes and meshes at the sizes in their specs.
 func (g *Group) Allocated() (bytes int) {
@@ -51,6 +69,14 @@ func (s *Symmetric) Size() int { return s.buffer.Size() }
 
 // ID numbers the group's buffers from 1, the same on every rank.
 func (s *Symmetric) ID() uint64 { return s.buffer.ID() }
+
+// Check returns an error unless the buffer is one of g's, and has not been freed.
+func (s *Symmetric) Check(g *Group) error {
+	if s == nil || s.buffer == nil || s.group != g || s.buffer.Freed() {
+		return fmt.Errorf("rank %d: the symmetric memory is nil, freed or another group's; use this one's Alloc or Adopt", g.Rank())
+	}
+	return nil
+}
 
 // Free gives the memory back. It waits for nothing, and work that is already queued may still use
 // the memory. Between one Alloc and the next, all ranks must free the same buffers.

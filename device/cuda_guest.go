@@ -106,6 +106,9 @@ func (g *Guest) noteWork() error {
 	return s.ctx.Record(s.handle, s.mark)
 }
 
+// Captured reports whether a visit has ever been captured in a graph.
+func (g *Guest) Captured() bool { return g.captured.Load() }
+
 // AwaitReplays waits for the graphs that visits were captured into. Nothing tells where those are
 // replayed, so if there has been a capture it waits for all the work on the GPU.
 func (g *Guest) AwaitReplays() error {

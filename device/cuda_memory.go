@@ -16,7 +16,7 @@ func (d *cudaDevice) Alloc(size int) (uintptr, error) {
 	if err != nil {
 		return 0, fmt.Errorf("allocating %d bytes on GPU %d: %w", size, d.ctx.info.Ordinal, err)
 	}
-	return ptr, d.own(ptr, &Mapping{ptr, d.releaser(ptr, func() error { return d.ctx.Free(ptr) })})
+	return ptr, d.own(ptr, &Mapping{Ptr: ptr, release: d.releaser(ptr, func() error { return d.ctx.Free(ptr) })})
 }
 
 func (d *cudaDevice) Free(ptr uintptr) error {

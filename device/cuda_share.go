@@ -53,7 +53,7 @@ func (d *cudaDevice) mapSegments(segments []Segment, offset int) (*Mapping, erro
 		return nil, fmt.Errorf("reserving %d bytes of addresses: %w", total, err)
 	}
 	m := &Mapping{Ptr: space.base + uintptr(offset)}
-	m.release = d.releaser(m, space.release)
+	m.release, m.replace = d.releaser(m, space.release), space.replace
 	if err := space.fill(segments); err != nil {
 		return nil, errors.Join(fmt.Errorf("mapping shared memory on GPU %d: %w; every rank must see its peers' GPUs (CUDA_VISIBLE_DEVICES) and have peer access to them",
 			d.ctx.info.Ordinal, err), m.Close())

@@ -1,6 +1,10 @@
 package device
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"net"
+)
 
 // cudaSpace is a reserved range of addresses, which is mapped from front to back.
 type cudaSpace struct {
@@ -9,6 +13,7 @@ type cudaSpace struct {
 	size, used int
 	held       []*cudaHandle
 	sizes      []int // of what is mapped
+	released   bool
 }
 
 func (c *cudaContext) reserve(size, alignment int) (*cudaSpace, error) {
@@ -49,16 +54,38 @@ func (s *cudaSpace) fill(segments []Segment) error {
 	return nil
 }
 
-func (s *cudaSpace) release() error {
+// replace implements [Mapping.Replace]. Quiet moments exclude each other, and so it and release.
+func (s *cudaSpace) replace(ctx context.Context, segments []Segment) error {
+	return s.ctx.whenQuiet(ctx, func() bool { return false }, func() error {
+		if s.released {
+			return net.ErrClosed
+		}
+		if err := errors.Join(s.vacate(), checkReplacement(segments, s.size)); err != nil {
+			return err
+		}
+		if err := s.fill(segments); err != nil {
+			return errors.Join(err, s.vacate())
+		}
+		return nil
+	})
+}
+
+// vacate lets go of the memory, and keeps the addresses.
+func (s *cudaSpace) vacate() error {
 	var errs []error
 	at := s.base
 	for _, size := range s.sizes {
 		errs = append(errs, s.ctx.Unmap(at, size))
 		at += uintptr(size)
 	}
-	errs = append(errs, s.ctx.Unreserve(s.base, s.size))
 	for _, h := range s.held {
 		errs = append(errs, h.drop())
 	}
+	s.used, s.held, s.sizes = 0, nil, nil
 	return errors.Join(errs...)
+}
+
+func (s *cudaSpace) release() error {
+	s.released = true
+	return errors.Join(s.vacate(), s.ctx.Unreserve(s.base, s.size))
 }

@@ -4,6 +4,8 @@ package device
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 )
 
@@ -125,6 +127,28 @@ func (e *Export) Close() {
 type Mapping struct {
 	Ptr     uintptr
 	release func() error
+	replace func(context.Context, []Segment) error
+}
+
+// Replace puts other segments, of the same size in all, behind a mapping from MapSegments. With none,
+// it lets go of the memory and keeps the addresses, which must not be used until the next Replace.
+// On a GPU it first waits for this process's streams. After an error nothing is behind the addresses.
+func (m *Mapping) Replace(ctx context.Context, segments []Segment) error {
+	if m.replace == nil {
+		return errors.New("the mapping is not of segments; use one from MapSegments")
+	}
+	return m.replace(ctx, segments)
+}
+
+func checkReplacement(segments []Segment, size int) error {
+	total := 0
+	for _, s := range segments {
+		total += s.Size
+	}
+	if len(segments) > 0 && total != size {
+		return fmt.Errorf("segments of %d bytes cannot replace %d; use the same size", total, size)
+	}
+	return nil
 }
 
 // Close unmaps the memory. A GPU does so only while idle: Close waits up to a second for that if

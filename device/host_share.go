@@ -1,12 +1,13 @@
 package device
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"os"
 	"runtime"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -95,23 +96,62 @@ func hostMap(segments []Segment) (*hostRegion, error) {
 		return nil, fmt.Errorf("reserving %d bytes of address space: %w", size, err)
 	}
 	r := &hostRegion{hostSpan: hostSpan{uintptr(base), size}}
-	r.segments, err = hostDuplicate(segments) // for Export
-	if err != nil {
+	if err := r.fill(segments); err != nil {
 		r.unmap()
 		return nil, err
 	}
-	offset := 0
-	for i, s := range r.segments {
-		_, err := unix.MmapPtr(int(s.File.Fd()), 0, unsafe.Add(base, offset), uintptr(s.Size),
-			unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
-		if err != nil {
-			r.unmap()
-			return nil, fmt.Errorf("mapping segment %d: %w", i, err)
-		}
-		offset += s.Size
-	}
 	r.register()
 	return r, nil
+}
+
+// fill maps segments over the whole region.
+func (r *hostRegion) fill(segments []Segment) (err error) {
+	if r.segments, err = hostDuplicate(segments); err != nil { // for Export
+		return err
+	}
+	at := r.ptr
+	for i, s := range r.segments {
+		if err := hostMapAt(at, s.Size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED, s.File.Fd()); err != nil {
+			return fmt.Errorf("mapping segment %d: %w", i, err)
+		}
+		at += uintptr(s.Size)
+	}
+	return nil
+}
+
+func hostMapAt(ptr uintptr, size int, access, flags, fd uintptr) error {
+	if _, _, errno := unix.Syscall6(unix.SYS_MMAP, ptr, uintptr(size), access, flags|unix.MAP_FIXED, fd, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// replace implements [Mapping.Replace].
+func (r *hostRegion) replace(_ context.Context, segments []Segment) error {
+	hostRegions.mu.Lock()
+	defer hostRegions.mu.Unlock()
+	if i, found := hostRegionAt(r.ptr); !found || hostRegions.sorted[i] != r {
+		return net.ErrClosed
+	}
+	if err := errors.Join(r.vacate(), checkReplacement(segments, r.size)); err != nil || len(segments) == 0 {
+		return err
+	}
+	_, err := hostMeasure(segments)
+	if err == nil {
+		err = r.fill(segments)
+	}
+	if err != nil {
+		return errors.Join(err, r.vacate())
+	}
+	r.live = []hostSpan{r.hostSpan}
+	return nil
+}
+
+// vacate lets go of the memory, and keeps the addresses. It needs hostRegions.mu.
+func (r *hostRegion) vacate() error {
+	(&Export{Segments: r.segments}).Close()
+	r.segments, r.live = nil, nil
+	return hostMapAt(r.ptr, r.size, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, ^uintptr(0))
 }
 
 func (d *hostDevice) MapSegments(segments []Segment) (*Mapping, error) {
@@ -135,7 +175,7 @@ func (d *hostDevice) Import(export *Export) (*Mapping, error) {
 	if err := d.own(resource); err != nil {
 		return nil, err
 	}
-	return &Mapping{Ptr: region.ptr + uintptr(export.Offset), release: resource.Close}, nil
+	return &Mapping{Ptr: region.ptr + uintptr(export.Offset), release: resource.Close, replace: region.replace}, nil
 }
 
 func (d *hostDevice) Export(ptr uintptr, size int) (*Export, error) {

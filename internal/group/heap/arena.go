@@ -7,9 +7,26 @@ type arena struct {
 	*Chunk
 	free  []extent // in order, and never adjacent
 	clean int      // from this offset on it has never been used, and holds zeros
+	// adopted says that the memory is the program's, and holds one buffer.
+	adopted bool
 }
 
 type extent struct{ offset, size int }
+
+// shared reports whether the arena takes more buffers than its first, and so outlives them.
+func (a *arena) shared() bool { return a.Size <= SharedChunk && !a.adopted }
+
+// used returns how many bytes the heap has handed out of the arena.
+func (a *arena) used() int {
+	if a.adopted {
+		return 0
+	}
+	bytes := a.Size
+	for _, e := range a.free {
+		bytes -= e.size
+	}
+	return bytes
+}
 
 // take places s in the first free extent that holds it, if there is one.
 func (a *arena) take(s *Buffer) bool {

@@ -29,6 +29,9 @@ func (b *Buffer) Size() int { return b.bytes }
 // ID numbers the heap's buffers from 1, the same on every rank.
 func (b *Buffer) ID() uint64 { return b.id }
 
+// Freed reports whether Free has been called.
+func (b *Buffer) Freed() bool { return b.freed.Load() }
+
 // Free gives the memory back. It waits for nothing, and queued work may still use the memory.
 func (b *Buffer) Free() error {
 	h := b.heap
@@ -37,7 +40,7 @@ func (b *Buffer) Free() error {
 	}
 	h.mu.Lock()
 	b.arena.give(b.extent)
-	if i := slices.Index(h.arenas, b.arena); i >= 0 && b.arena.Size > SharedChunk {
+	if i := slices.Index(h.arenas, b.arena); i >= 0 && !b.arena.shared() {
 		h.arenas = slices.Delete(h.arenas, i, i+1)
 		h.retired = append(h.retired, b.arena.Chunk)
 		h.anyRetired.Store(true)

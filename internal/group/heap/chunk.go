@@ -22,6 +22,7 @@ type Chunk struct {
 
 	first   uintptr
 	mapping *device.Mapping
+	saved   []byte // this rank's contents, while the chunk is suspended
 }
 
 // Binding is a chunk's multicast mapping.
@@ -38,16 +39,20 @@ func (c *Chunk) At(place int) uintptr { return c.first + uintptr(place*c.Size) }
 // every device's granularity.
 func (h *Heap) NewChunk(ctx context.Context, size int) (*Chunk, error) {
 	c := &Chunk{Size: size}
-	var err error
-	c.Segment, err = h.job.Device.NewSegment(size)
-	if err = h.setUps.Agree(ctx, "create a segment", err); err == nil {
-		err = h.setUps.Agree(ctx, "map the segments", h.mapChunk(ctx, c))
-	}
-	if err != nil {
+	if err := h.fill(ctx, c); err != nil {
 		_ = c.Close() // the first error is the cause
 		return nil, err
 	}
 	return c, nil
+}
+
+// fill puts new segments behind c. It is a step of a set-up.
+func (h *Heap) fill(ctx context.Context, c *Chunk) (err error) {
+	c.Segment, err = h.job.Device.NewSegment(c.Size)
+	if err = h.setUps.Agree(ctx, "create a segment", err); err != nil {
+		return err
+	}
+	return h.setUps.Agree(ctx, "map the segments", h.mapChunk(ctx, c))
 }
 
 // NextTag returns the tag for one exchange of descriptors in a set-up. Each exchange has a new one,
@@ -91,6 +96,9 @@ func (h *Heap) mapChunk(ctx context.Context, c *Chunk) error {
 		}
 		segments[place].File = file
 		received.Segments = append(received.Segments, segments[place])
+	}
+	if c.mapping != nil {
+		return c.mapping.Replace(ctx, segments)
 	}
 	var err error
 	if c.mapping, err = h.job.Device.MapSegments(segments); err == nil {

@@ -47,6 +47,8 @@ type Heap struct {
 	made      uint64 // arenas
 	allocated uint64 // buffers
 
+	suspended atomic.Bool
+
 	sweeping sync.RWMutex // locked to keep retired chunks open; a sweep does not wait for it
 
 	mu         sync.Mutex
@@ -85,6 +87,9 @@ func (h *Heap) AllocBound(ctx context.Context, size int, binder Binder) (*Buffer
 }
 
 func (h *Heap) place(ctx context.Context, b *Buffer, binder Binder) (err error) {
+	if err := h.CheckAwake(); err != nil {
+		return err
+	}
 	if binder != nil {
 		err = h.grow(ctx, b, binder)
 	} else if !h.take(b) {
@@ -106,7 +111,7 @@ func (h *Heap) place(ctx context.Context, b *Buffer, binder Binder) (err error) 
 func (h *Heap) take(b *Buffer) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.ContainsFunc(h.arenas, func(a *arena) bool { return a.Size <= SharedChunk && a.take(b) })
+	return slices.ContainsFunc(h.arenas, func(a *arena) bool { return a.shared() && a.take(b) })
 }
 
 // grow places b in a new chunk. binder may be nil.
@@ -144,10 +149,7 @@ func (h *Heap) Allocated() (bytes int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, a := range h.arenas {
-		bytes += a.Size
-		for _, e := range a.free {
-			bytes -= e.size
-		}
+		bytes += a.used()
 	}
 	return bytes
 }

@@ -139,6 +139,13 @@ func (s *Set) forget(l *Link) {
 	delete(s.open, l)
 }
 
+// Any reports whether a link is open.
+func (s *Set) Any() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.open) > 0
+}
+
 // Close closes every link. Each rank unmaps before it waits, so no two wait for each other.
 func (s *Set) Close() error {
 	s.mu.Lock()
