@@ -11,12 +11,12 @@ const (
 	whyAborted    = "ncclCommAbort was called while a call was under way"
 )
 
-// checkChange refuses the arguments of a call that makes or ends a communicator.
+// checkChange refuses the arguments of a call that makes, changes or ends a communicator.
 func (c *call) checkChange() error {
 	if c.kind == C.GOCCL_SUSPEND && c.flags&^suspendMemory != 0 {
 		return invalidArgument("the flags are %#x; use NCCL_SUSPEND_MEM", c.flags)
 	}
-	if c.kind != C.GOCCL_SPLIT {
+	if c.kind != C.GOCCL_SPLIT && c.kind != C.GOCCL_WINDOW_REGISTER {
 		return nil
 	}
 	if c.color < noColor {
@@ -25,7 +25,7 @@ func (c *call) checkChange() error {
 	return reply(c, uintptr(0))
 }
 
-// change runs a call that makes or ends a communicator.
+// change runs a call that makes, changes or ends a communicator.
 func (c *call) change(m *comm) error {
 	switch c.kind {
 	case C.GOCCL_ABORT:
@@ -49,11 +49,18 @@ func (c *call) change(m *comm) error {
 		return m.use(m.drain)
 	case C.GOCCL_SUSPEND:
 		return m.use(func() error {
-			m.suspended.Store(c.flags&suspendMemory != 0 || m.suspended.Load())
-			return m.drain()
+			if err := m.drain(); err != nil || c.flags&suspendMemory == 0 {
+				return err
+			}
+			m.suspended.Store(true)
+			return m.Group().Suspend(m.ctx)
 		})
 	case C.GOCCL_RESUME:
-		m.suspended.Store(false)
+		return m.use(m.resume)
+	case C.GOCCL_WINDOW_REGISTER:
+		return m.work(func() error { return c.registerWindow(m) })
+	case C.GOCCL_WINDOW_DEREGISTER:
+		return c.deregisterWindow(m)
 	case C.GOCCL_SPLIT:
 		return m.work(func() error {
 			part, err := m.split(int(c.color), int(c.key), c.optionsOver(m.options))
@@ -64,6 +71,15 @@ func (c *call) change(m *comm) error {
 		})
 	}
 	return nil
+}
+
+func (m *comm) resume() error {
+	if !m.suspended.Load() {
+		return nil
+	}
+	err := m.Group().Resume(m.ctx)
+	m.suspended.Store(err != nil)
+	return err
 }
 
 func (c *call) undoInit(m *comm) {

@@ -44,24 +44,31 @@ func (c *call) bytes(m *comm) (int, error) {
 
 func wrap[T goccl.Element](m *comm, role string, ptr uintptr, n int) (*goccl.Buffer[T], error) {
 	b, err := goccl.Wrap[T](m.Comm, ptr, n)
-	if err != nil {
-		return nil, cmp.Or(m.Err(), invalidArgument("the %s: %w", role, err))
+	return b, m.blame(role, err)
+}
+
+// blame explains why a buffer could not be wrapped.
+func (m *comm) blame(role string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return b, nil
+	return cmp.Or(m.Err(), invalidArgument("the %s: %w", role, err))
 }
 
 // buffers wraps the call's two buffers. A length below 0 stands for one that this rank does not
 // use, and which may be null: the other takes its place.
 func buffers[T goccl.Element](c *call, m *comm, dstLen, srcLen int) (dst, src *goccl.Buffer[T], err error) {
+	size := goccl.TypeOf[T]().Size()
+	forDst, forSrc := c.windowsFor(m, span{uintptr(c.dst), dstLen * size}, span{uintptr(c.src), srcLen * size})
 	if srcLen >= 0 {
-		if src, err = wrap[T](m, "send buffer", uintptr(c.src), srcLen); err != nil {
+		if src, err = wrapIn[T](m, forSrc, "send buffer", uintptr(c.src), srcLen); err != nil {
 			return nil, nil, err
 		}
 		if dstLen < 0 || c.dst == c.src && dstLen == srcLen {
 			return src, src, nil
 		}
 	}
-	dst, err = wrap[T](m, "receive buffer", uintptr(c.dst), dstLen)
+	dst, err = wrapIn[T](m, forDst, "receive buffer", uintptr(c.dst), dstLen)
 	return dst, cmp.Or(src, dst), err
 }
 

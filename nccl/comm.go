@@ -32,6 +32,7 @@ type comm struct {
 	joined chan struct{} // closed once the fields below it are set
 	*goccl.Comm
 	guest   *device.Guest // nil on the host
+	alarm   *alarm
 	joinErr error
 
 	busy    sync.Mutex // held to queue work, and to close
@@ -42,6 +43,7 @@ type comm struct {
 	suspended atomic.Bool
 	pending   atomic.Pointer[job] // the last that went on in the background
 	familiar  familiar
+	windows   windows
 }
 
 // clique identifies a communicator: it is equal on all of its ranks.
@@ -98,7 +100,18 @@ func (m *comm) finishJoin(c *goccl.Comm, err error) {
 	}
 	if m.joinErr = err; err == nil {
 		m.Comm = c
+		m.guard()
 		c.Group().Logger().Info("serving NCCL's interface", "size", c.Size(), "blocks", c.Group().MaxBlocks())
+	}
+}
+
+// isOpen reports whether the communicator has joined its job. It does not wait.
+func (m *comm) isOpen() bool {
+	select {
+	case <-m.joined:
+		return m.joinErr == nil
+	default:
+		return false
 	}
 }
 
@@ -109,7 +122,11 @@ func (m *comm) use(do func() error) error {
 	if m.closed {
 		return invalidUsage("the communicator has been destroyed; make a new one")
 	}
-	return do()
+	m.alarm.calling.Store(true)
+	err := do()
+	// In this order: if the alarm saw the call and let a failed kernel go, the failure shows here.
+	m.alarm.calling.Store(false)
+	return cmp.Or(err, m.Group().Session().Err())
 }
 
 // work is use, for what a suspended communicator cannot do.
@@ -152,7 +169,9 @@ func (m *comm) close(drained func()) error {
 	if m.joinErr != nil || m.closed {
 		return nil
 	}
+	m.alarm.calling.Store(true)
 	_ = m.drain() // a failed communicator is closed all the same
+	m.alarm.silence()
 	drained()
 	m.closed = true
 	return m.Close()
@@ -165,6 +184,9 @@ func (m *comm) leave(why string) {
 	if <-m.joined; m.joinErr != nil {
 		return
 	}
+	m.alarm.silence()
+	aborting.Add(1)
+	defer aborting.Add(-1)
 	abort := time.AfterFunc(leaveGrace, func() { m.Abort(errors.New(why)) })
 	done := make(chan error, 1)
 	go func() { done <- m.close(func() { abort.Stop() }) }()

@@ -216,12 +216,11 @@ func (m *comm) report(c *call, err error) error {
 		return nil
 	}
 	err = c.explain(err)
-	select {
-	case <-m.joined:
-		if m.joinErr == nil {
-			m.Group().Logger().Warn(err.Error())
+	if m.isOpen() {
+		m.Group().Logger().Warn(err.Error())
+		if m.Group().Session().Err() != nil {
+			m.told()
 		}
-	default:
 	}
 	return err
 }

@@ -8,20 +8,21 @@ import (
 	"sync"
 
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/group/heap"
 )
 
 // memory is what ncclMemAlloc has given out. It belongs to no communicator, so its devices stay open.
 var memory = struct {
 	sync.Mutex
-	devices map[string]device.Device
-	owners  map[uintptr]device.Device
-}{devices: map[string]device.Device{}, owners: map[uintptr]device.Device{}}
+	devices     map[string]device.Device
+	allocations map[span]*device.Mapping
+}{devices: map[string]device.Device{}, allocations: map[span]*device.Mapping{}}
 
 func (c *call) alloc() error {
 	if err := reply(c, uintptr(0)); err != nil {
 		return err
 	}
-	if c.count > math.MaxInt {
+	if c.count > math.MaxInt/2 {
 		return invalidArgument("cannot allocate %d bytes; ask for less", c.count)
 	}
 	readEnvironment()
@@ -38,21 +39,48 @@ func (c *call) alloc() error {
 		}
 		memory.devices[name] = dev
 	}
-	ptr, err := dev.Alloc(int(c.count))
+	// A segment of its own, so that a window can map it, and of a size that a switch can bind.
+	unit := dev.Info().Granularity
+	if switchUnit := dev.Info().MulticastGranularity; switchUnit <= heap.SharedChunk {
+		unit = max(unit, switchUnit)
+	}
+	segment := device.Segment{Size: (max(int(c.count), 1) + unit - 1) / unit * unit}
+	if segment.File, err = dev.NewSegment(segment.Size); err != nil {
+		return err
+	}
+	defer segment.File.Close()
+	mapping, err := dev.MapSegments([]device.Segment{segment})
 	if err != nil {
 		return err
 	}
-	memory.owners[ptr] = dev
-	return reply(c, ptr)
+	memory.allocations[span{mapping.Ptr, segment.Size}] = mapping
+	return reply(c, mapping.Ptr)
+}
+
+// isAllocated reports whether a range lies in memory from ncclMemAlloc.
+func isAllocated(part span) bool {
+	memory.Lock()
+	defer memory.Unlock()
+	for whole := range memory.allocations {
+		if whole.holds(part) {
+			return true
+		}
+	}
+	return false
 }
 
 func free(ptr uintptr) error {
 	memory.Lock()
 	defer memory.Unlock()
-	dev := memory.owners[ptr]
-	if dev == nil {
-		return invalidArgument("cannot free %#x; pass an address from ncclMemAlloc, once", ptr)
+	for whole, mapping := range memory.allocations {
+		if whole.ptr != ptr {
+			continue
+		}
+		for _, m := range comms.Range {
+			m.(*comm).windows.unshare(whole)
+		}
+		delete(memory.allocations, whole)
+		return mapping.Close()
 	}
-	delete(memory.owners, ptr)
-	return dev.Free(ptr)
+	return invalidArgument("cannot free %#x; pass an address from ncclMemAlloc, once", ptr)
 }

@@ -160,3 +160,9 @@ func TestSignalsAndForks(t *testing.T) {
 		t.Run(name, func(t *testing.T) { run(t, built, append(onHost(), "GOGC=1"), process, name) }) // collections shrink stacks
 	}
 }
+
+func TestAbsentPeers(t *testing.T) {
+	absent := program(t, "absent.c")
+	wantInLog(t, run(t, built, onHost(), absent, "late"), `msg="still waiting for rank 1" lib=goccl rank=0`)
+	wantInLog(t, run(t, built, onHost(), absent, "unasked"), `level=ERROR msg="the communicator has failed`, "rank 1")
+}

@@ -36,12 +36,11 @@ func (c *call) query() error {
 		})
 	case C.GOCCL_MEM_STATS:
 		return c.memStats(m)
-	case C.GOCCL_REGISTER, C.GOCCL_WINDOW_REGISTER: // every buffer works as it is, so there is only the range to check
+	case C.GOCCL_WINDOW_POINTER:
+		return c.windowPointer(m)
+	case C.GOCCL_REGISTER: // every buffer works as it is, so there is only the range to check
 		if _, err := wrap[uint8](m, "buffer", uintptr(c.src), int(c.count)); err != nil {
 			return err
-		}
-		if c.kind == C.GOCCL_WINDOW_REGISTER {
-			return reply(c, uintptr(0)) // which is how NCCL says that a communicator has no windows
 		}
 		return reply(c, c.src)
 	}
@@ -51,13 +50,15 @@ func (c *call) query() error {
 func (c *call) memStats(m *comm) error {
 	switch c.flags {
 	case statSuspendable:
-		return reply(c, uint64(0))
+		return reply(c, uint64(m.Group().Suspendable()))
 	case statIsSuspended:
 		if m.suspended.Load() {
 			return reply(c, uint64(1))
 		}
 		return reply(c, uint64(0))
-	case statPersistent, statTotal:
+	case statPersistent:
+		return reply(c, uint64(max(m.Group().Allocated()-m.Group().Suspendable(), 0)))
+	case statTotal:
 		return reply(c, uint64(m.Group().Allocated()))
 	}
 	return invalidArgument("%d is not an ncclCommMemStat_t", c.flags)
@@ -85,7 +86,9 @@ func (m *comm) state() error {
 	if m.joinErr != nil {
 		return m.joinErr
 	}
+	m.alarm.asks.Store(true)
 	if err := m.Err(); err != nil {
+		m.told()
 		return err
 	}
 	return m.backgroundState()

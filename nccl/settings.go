@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/internal/base/settings"
@@ -57,6 +58,7 @@ func (c *call) configure(cfg *goccl.Config) (options, error) {
 			cfg.MaxBlocks = min(cfg.MaxBlocks, cmp.Or(vs.number(name), noLimit))
 		}
 	}
+	cfg.Timeout = timeout()
 	if os.Getenv("GOCCL_NET") == "" {
 		cfg.Net = network(vs, C.GoString(&c.config.net_name[0]))
 	}
@@ -67,6 +69,15 @@ func (c *call) configure(cfg *goccl.Config) (options, error) {
 		cfg.TrafficClass = class
 	}
 	return c.optionsOver(options{}), nil
+}
+
+// timeout returns a goccl.Config's Timeout. Frameworks have their own, so there is none unless
+// GOCCL_TIMEOUT is set. Init reads that, and reports a bad one.
+func timeout() time.Duration {
+	if set, err := settings.Timeout(); set != 0 || err != nil {
+		return 0
+	}
+	return settings.NoTimeout
 }
 
 // network returns a goccl.Config's Net, given an ncclConfig_t's netName.

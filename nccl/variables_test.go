@@ -81,3 +81,11 @@ func TestTrafficClassOfTheConfig(t *testing.T) {
 		t.Errorf("got %d, %v", cfg.TrafficClass, err)
 	}
 }
+
+func TestThereIsNoTimeoutUnlessOneIsSet(t *testing.T) {
+	for value, none := range map[string]bool{"": true, "0": true, "90s": false, "soon": false} {
+		if t.Setenv("GOCCL_TIMEOUT", value); timeout().Hours() > 1e5 != none {
+			t.Errorf("with GOCCL_TIMEOUT=%s the timeout is %v", value, timeout())
+		}
+	}
+}

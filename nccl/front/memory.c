@@ -14,19 +14,16 @@ API(ncclResult_t, ncclMemFree, void *buffer) {
 }
 
 API(ncclResult_t, ncclCommWindowRegister, ncclComm_t comm, void *buffer, size_t size, ncclWindow_t *window, int flags) {
-  return run(CALL(GOCCL_WINDOW_REGISTER, comm, .src = (uintptr_t)buffer, .count = size, .out = window), 1);
+  return submit(CALL(GOCCL_WINDOW_REGISTER, comm, .src = (uintptr_t)buffer, .count = size, .out = window, .flags = flags));
 }
 
-static int check_window(const char *name, ncclWindow_t window) {
-  return window ? fail(GOCCL_INVALID_ARGUMENT, "%s: %p is not from ncclCommWindowRegister", name, (void *)window) : GOCCL_SUCCESS;
+API(ncclResult_t, ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t window) {
+  return window ? submit(CALL(GOCCL_WINDOW_DEREGISTER, comm, .src = (uintptr_t)window)) : GOCCL_SUCCESS;
 }
-
-API(ncclResult_t, ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t window) { return check_window(__func__, window); }
 
 API(ncclResult_t, ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t window, void **buffer) {
-  if (!buffer) return fail(GOCCL_INVALID_ARGUMENT, "%s: the pointer for the answer is null", __func__);
-  *buffer = NULL;
-  return check_window(__func__, window);
+  if (buffer && !window) return *buffer = NULL, GOCCL_SUCCESS;
+  return run(CALL(GOCCL_WINDOW_POINTER, comm, .src = (uintptr_t)window, .out = buffer), 1);
 }
 
 API(ncclResult_t, ncclCommSuspend, ncclComm_t comm, int flags) { return submit(CALL(GOCCL_SUSPEND, comm, .flags = flags)); }

@@ -109,17 +109,63 @@ static void properties(void) {
   REFUSED(ncclSetEncryption(&encryption), ncclInvalidUsage, "does not encrypt");
 }
 
+// Makes each rank's buffers lie this far into its memory, with the usual contents.
+static void move_into(float *memory[2], int at0, int at1) {
+  for (int r = 0; r < 2; r++) {
+    use_device(r), src[r] = memory[r] + (r ? at1 : at0), dst[r] = src[r] + 64;
+    upload(src[r], (float[]){r ? 10 : 1, r ? 20 : 2}, 8, streams[r]);
+    upload(dst[r], (float[]){0, 0}, 8, streams[r]);
+  }
+}
+
+static void allocate_both(float *memory[2]) {
+  for (int r = 0; r < 2; r++) {
+    use_device(r);
+    OK(ncclMemAlloc((void **)&memory[r], 4096));
+  }
+}
+
 static void windows(void) {
-  ncclWindow_t each[2] = {(void *)8, (void *)8};
-  void *pointer = each;
-  BOTH(ncclCommWindowRegister(pair[r], dst[r], 8, &each[r], NCCL_WIN_COLL_SYMMETRIC));
+  float *memory[2], *usual[2][2] = {{src[0], src[1]}, {dst[0], dst[1]}};
+  ncclWindow_t each[2];
+  void *pointer;
+  allocate_both(memory), move_into(memory, 4, 4);
+  BOTH(ncclCommWindowRegister(pair[r], memory[r], 4096, &each[r], NCCL_WIN_COLL_SYMMETRIC));
   OK(ncclWinGetUserPtr(pair[0], each[0], &pointer));
-  EXPECT(!each[0] && !each[1] && !pointer, "a window is claimed");
+  EXPECT(pointer == memory[0], "the window is at %p", pointer);
   BOTH(ncclAllReduce(src[r], dst[r], 2, ncclFloat, ncclSum, ON(r)));
-  expect("all-reduce into a window", 11, 22, 11, 22);
+  expect("all-reduce in a window", 11, 22, 11, 22);
+  BOTH(ncclAllGather(src[r] + r, src[r], 1, ncclFloat, ON(r)));
+  BOTH(ncclReduceScatter(src[r], dst[r] + r, 1, ncclFloat, ncclSum, ON(r)));
+  expect("all-gather in place, then reduce-scatter to offsets that differ", 2, 0, 0, 40);
+  REFUSED(ncclCommWindowDeregister(pair[0], each[1]), ncclInvalidArgument, "ncclCommWindowRegister");
+  REFUSED(ncclCommWindowRegister(pair[0], NULL, 8, (ncclWindow_t *)&pointer, 0), ncclInvalidArgument, "buffer");
+
+  for (int r = 0; r < 2; r++) OK(ncclMemFree(memory[r]));
+  allocate_both(memory), move_into(memory, 4, 4);
+  BOTH(ncclAllReduce(src[r], dst[r], 2, ncclFloat, ncclSum, ON(r)));
+  expect("all-reduce where a freed window may have been", 11, 22, 11, 22);
   BOTH(ncclCommWindowDeregister(pair[r], each[r]));
-  REFUSED(ncclCommWindowRegister(pair[0], NULL, 8, each, 0), ncclInvalidArgument, "buffer");
-  REFUSED(ncclCommWindowDeregister(pair[0], (void *)8), ncclInvalidArgument, "ncclCommWindowRegister");
+  REFUSED(ncclWinGetUserPtr(pair[0], each[0], &pointer), ncclInvalidArgument, "not a live window");
+
+  move_into(memory, 4, 8);
+  BOTH(ncclCommWindowRegister(pair[r], memory[r], r ? 4096 : 2048, &each[r], NCCL_WIN_COLL_SYMMETRIC));
+  BOTH(ncclAllReduce(src[r], dst[r], 2, ncclFloat, ncclSum, ON(r)));
+  expect("all-reduce in windows that differ", 11, 22, 11, 22);
+  BOTH(ncclCommWindowDeregister(pair[r], each[r]));
+
+  // A first call's set-up compares the offsets only if it goes through the window.
+  ncclComm_t parts[2];
+  BOTH(ncclCommSplit(pair[r], 0, 0, &parts[r], NULL));
+  BOTH(ncclCommWindowRegister(parts[r], memory[r], 4096, &each[r], NCCL_WIN_COLL_SYMMETRIC));
+  OK(ncclGroupStart());
+  for (int r = 0; r < 2; r++) OK(ncclAllReduce(src[r], dst[r], 2, ncclFloat, ncclSum, parts[r], streams[r]));
+  REFUSED(ncclGroupEnd(), ncclInvalidUsage, "at byte 32 of symmetric buffer");
+  BOTH(ncclCommAbort(parts[r]));
+  for (int r = 0; r < 2; r++) {
+    OK(ncclMemFree(memory[r]));
+    src[r] = usual[0][r], dst[r] = usual[1][r];
+  }
 }
 
 static uint64_t stat_of(ncclCommMemStat_t stat) {
@@ -128,12 +174,25 @@ static uint64_t stat_of(ncclCommMemStat_t stat) {
   return value;
 }
 
+// Gives 0 without a real GPU.
+static size_t free_memory(void) {
+  size_t bytes = 0;
+#ifdef ON_GPU
+  size_t total;
+  if (!on_stand_in()) CU(cuMemGetInfo, &bytes, &total);
+#endif
+  return bytes;
+}
+
 static void suspension(void) {
   uint64_t total = stat_of(ncclStatGpuMemTotal);
-  EXPECT(total > 0 && total == stat_of(ncclStatGpuMemPersist) + stat_of(ncclStatGpuMemSuspend), "the total is %lu", total);
+  EXPECT(stat_of(ncclStatGpuMemSuspend) > 0 && total == stat_of(ncclStatGpuMemPersist) + stat_of(ncclStatGpuMemSuspend), "the total is %lu", total);
   REFUSED(ncclCommMemStats(pair[0], 4, &total), ncclInvalidArgument, "4 is not");
   REFUSED(ncclCommSuspend(pair[0], 6), ncclInvalidArgument, "NCCL_SUSPEND_MEM");
+  size_t before = free_memory();
   BOTH(ncclCommSuspend(pair[r], NCCL_SUSPEND_MEM));
+  size_t after = free_memory();
+  EXPECT(!before || after >= before + stat_of(ncclStatGpuMemSuspend), "the free memory went from %zu to %zu", before, after);
   EXPECT(stat_of(ncclStatGpuMemSuspended) == 1, "it is not suspended");
   REFUSED(ncclAllReduce(src[0], dst[0], 2, ncclFloat, ncclSum, ON(0)), ncclInvalidUsage, "ncclCommResume");
   BOTH(ncclCommResume(pair[r]));
