@@ -28,8 +28,11 @@ func Recv[T Element](c *Comm, dst *Buffer[T], peer int, opts ...Option) error {
 // Exchange queues a group of transfers, which all make progress together. Only their peers take
 // part. A rank's sends to a peer match that peer's receives in order, whichever groups they are in,
 // and each pair has one length, type and tag. Transfers with this rank itself match within the group.
-// What is received into must be apart from the group's other buffers, or be in place: the very
-// buffer of one send to another rank, which then carries the old contents.
+//
+// Buffers may overlap. A byte that two receives write is unspecified, and so is one that is sent
+// from where a receive writes. The exception is a receive in place: into the very buffer of one
+// send, which no other transfer touches. That send carries the old contents, provided that it has no
+// more sends to its peer before it than the receive has receives from its own.
 //
 // A send may end before its receive begins, or may not. The first transfer with a peer waits on
 // the host for that peer's first, unless [PrepareTransfers] has connected them.

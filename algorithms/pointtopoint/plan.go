@@ -84,11 +84,14 @@ func (p *plan) Launch(call *algorithms.Call) error {
 		}
 	}
 	for i, from := range b.sent {
-		if to := b.received[i]; to.ptr != from.ptr && from.bytes > 0 {
+		for _, part := range ownCopies(b.received[i].ptr, from.ptr, from.bytes) {
+			if part.bytes == 0 {
+				continue
+			}
 			if err := p.g.Order(call.Stream); err != nil { // which waits while too much is queued
 				return err
 			}
-			if err := call.Stream.Copy(to.ptr, from.ptr, from.bytes); err != nil {
+			if err := call.Stream.Copy(part.to, part.from, part.bytes); err != nil {
 				return err
 			}
 		}

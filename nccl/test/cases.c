@@ -107,10 +107,6 @@ static void bad_calls(void) {
   OK(ncclGroupStart());
   OK(ncclAllReduce(x, y, 1, ncclFloat, ncclSum, comm, NULL));
   REFUSED(ncclGroupSimulateEnd(&info), ncclInvalidUsage, "not implemented");
-  OK(ncclGroupStart());
-  OK(ncclSend(x, 2, ncclUint8, 1, comm, NULL));
-  OK(ncclRecv((char *)x + 1, 2, ncclUint8, 1, comm, NULL));
-  REFUSED(ncclGroupEnd(), ncclInvalidUsage, "apart");
   sum_in_pair();
 
   OK(ncclGroupStart());

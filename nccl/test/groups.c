@@ -145,6 +145,21 @@ static void mixed_group(void) {
   CHECK("a mixed group", dst, i < count ? sum(i) : UP_TO(2 * count, input(PREVIOUS(r), i - count)));
 }
 
+// One scratch element serves four transfers. Then a receive begins at the last element of a send,
+// so the last that it gets may be anything.
+static void overlapping_transfers(void) {
+  const size_t last = count - 1;
+  GROUP({
+    OK(ncclSend(DST, 1, ncclFloat, NEXT(r), ON(r)));
+    OK(ncclRecv(DST, 1, ncclFloat, PREVIOUS(r), ON(r)));
+    OK(ncclSend(DST, 1, ncclFloat, PREVIOUS(r), ON(r)));
+    OK(ncclRecv(DST, 1, ncclFloat, NEXT(r), ON(r)));
+    OK(ncclSend(SRC, count, ncclFloat, NEXT(r), ON(r)));
+    OK(ncclRecv(SRC + last, count, ncclFloat, PREVIOUS(r), ON(r)));
+  });
+  CHECK("overlapping transfers", src, i == 2 * last ? staged[i] : i >= last && i < 2 * last ? input(PREVIOUS(r), i - last) : input(r, i));
+}
+
 static void split(void) {
   ncclComm_t parts[MAX_RANKS];
   GROUP(OK(ncclCommSplit(ranks[r].comm, r % 2, -r, &parts[r], NULL)));
@@ -254,6 +269,7 @@ int main(int argc, char **argv) {
   STEP(one_stream_for_two_ranks());
   STEP(graph());
 #endif
+  STEP(overlapping_transfers());
   STEP(end());
   printf("%d failures\n", failures);
   return failures > 0;

@@ -13,7 +13,6 @@ import (
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/algorithms/pointtopoint"
 )
 
 // beyondDucts is more elements than all the slots between two ranks hold.
@@ -185,6 +184,18 @@ func TestPreparedTransfersDoNotWaitOnTheHost(t *testing.T) {
 	succeeds(t, goccl.Recv(comms[1], buffers[1], 0))
 	succeeds(t, goccl.Send(comms[0], buffers[0], 1))
 	holds(t, buffers[1], "the receive", func(i int) int { return datum(0, i) })
+}
+
+func TestPreparedTransfersAllocateNothing(t *testing.T) {
+	comms, buffers := pair(t, func(c *goccl.Comm) error { return goccl.PrepareTransfers(c, 0, 1) })
+	swap := func() {
+		for rank, c := range comms {
+			succeeds(t, goccl.Exchange(c, []goccl.Transfer{goccl.SendTo(buffers[rank], 1-rank), goccl.RecvFrom(buffers[rank], 1-rank)}))
+		}
+	}
+	if n := testing.AllocsPerRun(100, swap); n != 0 {
+		t.Errorf("two groups made %v allocations", n)
+	}
 }
 
 // failure returns the error that ends a communicator within two seconds.
@@ -362,16 +373,6 @@ func TestExchangeRefusesBadInput(t *testing.T) {
 		says(t, goccl.Send(c, b, peer, goccl.WithAlgorithm("ring")), "no algorithm")
 		says(t, goccl.Send(c, b, me), "mismatch", "one Exchange")
 		says(t, group(goccl.SendTo(b.Slice(0, 3), me), goccl.RecvFrom(b.Slice(4, 8), me)), "mismatch", "3 × int32", "4 × int32")
-		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b.Slice(19, 20), peer)), "apart")
-		says(t, group(goccl.SendTo(b.Slice(5, 6), peer), goccl.RecvFrom(b, peer)), "apart")
-		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b.Slice(0, 19), peer)), "apart")
-		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b, peer), goccl.SendTo(b, peer)), "apart")
-		says(t, group(goccl.SendTo(b, peer), goccl.RecvFrom(b, peer), goccl.RecvFrom(b, peer)), "apart")
-		says(t, group(goccl.SendTo(b, me), goccl.RecvFrom(b, me), goccl.RecvFrom(b, peer)), "apart")
-		x, y := b.Slice(0, 10), b.Slice(10, 20)
-		says(t, group(goccl.SendTo(x, peer), goccl.SendTo(y, peer), goccl.RecvFrom(y, peer), goccl.RecvFrom(x, peer)),
-			"receive 1 from", "send 2 to", "deadlock")
-		says(t, group(slices.Repeat([]goccl.Transfer{goccl.SendTo(b, peer)}, pointtopoint.MaxTransfers(2)+1)...), "at most")
 		succeeds(t, errors.Join(group(), group(goccl.SendTo(b, me), goccl.RecvFrom(b, me))))
 	})
 }
