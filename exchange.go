@@ -34,6 +34,10 @@ func Recv[T Element](c *Comm, dst *Buffer[T], peer int, opts ...Option) error {
 // send, which no other transfer touches. That send carries the old contents, provided that it has no
 // more sends to its peer before it than the receive has receives from its own.
 //
+// A group may have any number of transfers. One with more than 65,000 (in a job of over 3,072 ranks,
+// more than [pointtopoint.MaxTransfers]) runs as several: first the earliest sends to each peer and
+// the earliest receives from each, and then the next. No peer may hold those up for the later ones.
+//
 // A send may end before its receive begins, or may not. The first transfer with a peer waits on
 // the host for that peer's first, unless [PrepareTransfers] has connected them.
 func Exchange(c *Comm, transfers []Transfer, opts ...Option) error {

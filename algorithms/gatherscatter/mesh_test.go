@@ -14,10 +14,14 @@ func TestBothMeshesServeEveryJobThatCanJoin(t *testing.T) {
 		// A rank that is alone on its node needs the most, however the others are divided.
 		job := &transport.Topology{Size: ranks, Nodes: [][]int{{0}, {1}}[:min(ranks, 2)]}
 		collectives, transfers := meshSpec(job), pointtopoint.Spec(job)
+		table := 0 // of large groups of transfers
+		if ranks <= 3072 {
+			table = 2 << 20
+		}
 		for _, kind := range []device.Kind{device.Host, device.CUDA} {
 			_, share := collectives.Fit(job, kind)
 			_, message := transfers.Fit(job, kind)
-			if total := collectives.Bytes + transfers.Bytes + transfers.Extra + allReduceBytes; share == 0 || message == 0 || total > 64<<20 {
+			if total := collectives.Bytes + transfers.Bytes + transfers.Extra + table + allReduceBytes; share == 0 || message == 0 || total > 64<<20 {
 				t.Fatalf("%d ranks on %v have messages of %d and %d bytes, and %d of scratch in all", ranks, kind, share, message, total)
 			}
 		}

@@ -52,9 +52,6 @@ func (b *batch) fill(call *algorithms.Call) error {
 			b.received = append(b.received, t)
 		}
 	}
-	if most := MaxTransfers(call.Group.Size()); len(b.others) > most {
-		return fmt.Errorf("a group has %d transfers with other ranks; use several of at most %d", len(b.others), most)
-	}
 	if err := b.matchOwn(); err != nil {
 		return err
 	}

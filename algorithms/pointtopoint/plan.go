@@ -10,16 +10,21 @@ import (
 	"github.com/goccl/goccl/jit"
 )
 
+// fewCopies is how many transfers with the rank itself may follow the kernel, so that peers need not
+// wait for them. More go first: behind a kernel that waits, they could fill the queue and block the caller.
+const fewCopies = 16
+
 // plan launches one rank's calls, one at a time.
 type plan struct {
 	g              *channel.Group
 	shaper         algorithms.Shaper
 	exchange, list device.Kernel // nil until the first peer, as is mesh
 	mesh           *channel.Mesh
-	makeMesh       func() (*channel.Mesh, error) // in the context of Prepare, which says whose scratch it is
+	makeMesh       func(channel.MeshSpec) (*channel.Mesh, error) // in the context of Prepare, which says whose scratch it is
 
 	// These are reused, so that a launch allocates nothing.
 	batch  batch
+	cutter cutter
 	queues queues
 	args   jit.Args
 }
@@ -33,7 +38,7 @@ func (p *plan) Connect(ctx context.Context, peers []int) (err error) {
 		if err := p.load(ctx); err != nil {
 			return fmt.Errorf("preparing for sends and receives: %w", err)
 		}
-		if p.mesh, err = p.makeMesh(); err != nil {
+		if p.mesh, err = p.makeMesh(Spec(p.g.Topology())); err != nil {
 			return err
 		}
 	}
@@ -75,23 +80,30 @@ func (p *plan) Launch(call *algorithms.Call) error {
 	if err := p.Connect(context.Background(), b.peers); err != nil {
 		return err
 	}
-	if err := p.g.Order(call.Stream); err != nil {
-		return err
-	}
-	if len(b.others) > 0 {
-		if err := p.launchKernel(call.Stream, b.others, call.Tuning); err != nil {
+	if len(b.sent) > fewCopies {
+		if err := p.copyOwn(call.Stream); err != nil {
 			return err
 		}
+		return p.launchAll(call)
 	}
+	if err := p.launchAll(call); err != nil {
+		return err
+	}
+	return p.copyOwn(call.Stream)
+}
+
+// copyOwn queues the batch's transfers with this rank itself.
+func (p *plan) copyOwn(stream device.Stream) error {
+	b := &p.batch
 	for i, from := range b.sent {
 		for _, part := range ownCopies(b.received[i].ptr, from.ptr, from.bytes) {
 			if part.bytes == 0 {
 				continue
 			}
-			if err := p.g.Order(call.Stream); err != nil { // which waits while too much is queued
+			if err := p.g.Order(stream); err != nil { // which waits while too much is queued
 				return err
 			}
-			if err := call.Stream.Copy(part.to, part.from, part.bytes); err != nil {
+			if err := stream.Copy(part.to, part.from, part.bytes); err != nil {
 				return err
 			}
 		}
@@ -99,9 +111,43 @@ func (p *plan) Launch(call *algorithms.Call) error {
 	return nil
 }
 
-// launchKernel queues 1 to MaxTransfers transfers with connected peers, on a stream that was
-// last given to the group's Order. The two ends of a transfer need not have the same tuning.
-func (p *plan) launchKernel(stream device.Stream, transfers []transfer, tuning algorithms.Tuning) error {
+// launchAll queues the batch's transfers with other ranks, in as few launches as the table allows.
+func (p *plan) launchAll(call *algorithms.Call) error {
+	if err := p.g.Order(call.Stream); err != nil || len(p.batch.others) == 0 {
+		return err
+	}
+	table, room, err := p.tableFor(len(p.batch.others))
+	if err != nil {
+		return err
+	}
+	for i, transfers := range p.cutter.cut(p.batch.others, room) {
+		if i > 0 {
+			if err := p.g.Order(call.Stream); err != nil { // which waits while too much is queued
+				return err
+			}
+		}
+		if err := p.launchKernel(call.Stream, transfers, table, call.Tuning); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tableFor returns the address of the table for a call with n transfers, and how many it holds.
+func (p *plan) tableFor(n int) (table uintptr, room int, err error) {
+	if room = MaxTransfers(p.g.Size()); n <= room || p.g.Size() > mostLargeTableRanks {
+		return p.mesh.Spare() + stateBytes, room, nil
+	}
+	large, err := p.makeMesh(largeTable)
+	if err != nil {
+		return 0, 0, err
+	}
+	return large.Spare(), largeTableEntries, nil
+}
+
+// launchKernel queues at least one transfer with connected peers, and no more than table holds, on a
+// stream that was last given to the group's Order. The two ends of a transfer need not have the same tuning.
+func (p *plan) launchKernel(stream device.Stream, transfers []transfer, table uintptr, tuning algorithms.Tuning) error {
 	entries, queues := p.queues.arrange(transfers, p.g.Size())
 	lanes, longest := 1, 0 // of the messages
 	inPlace, unlike := false, false
@@ -125,9 +171,9 @@ func (p *plan) launchKernel(stream device.Stream, transfers []transfer, tuning a
 	}
 	shape := p.shaper.Shape(tuning, tuning.Blocks*longest/p.g.VectorBytes(), 1)
 
-	var table uintptr
-	if len(entries) > fewEntries {
-		table = p.mesh.Spare() + stateBytes
+	if len(entries) <= fewEntries {
+		table = 0
+	} else {
 		if err := p.writeTable(stream, table, entries); err != nil {
 			return err
 		}

@@ -1,5 +1,5 @@
 // Package pointtopoint holds sends and receives: the pairwise collective Exchange, and its algorithm.
-// One kernel serves all the transfers of a call, through a mesh.
+// One kernel serves all the transfers of a call through a mesh, unless they are too many for its table.
 package pointtopoint
 
 import (
@@ -17,8 +17,9 @@ import (
 // about as many as the scratch holds with the smallest slots.
 const maxPeers = 11_900
 
-// MaxTransfers returns the most that one call can have with other ranks, in a job of this size.
-// A send and a receive with every peer always fit.
+// MaxTransfers returns how many transfers with other ranks are sure to run in one launch, and in the
+// scratch that [Spec] describes, in a job of this size. A send and a receive with every peer always
+// fit. A call may have more: it then takes a larger table, several launches, or both.
 func MaxTransfers(ranks int) int { return max(4096, 2*min(ranks-1, maxPeers)) }
 
 // These mirror sendrecv.cu.
@@ -43,6 +44,17 @@ const (
 	// More blocks gain little, since the slots are what limits the rate.
 	usualBlocks = 64
 )
+
+const (
+	// largeTableEntries is about as many as the kernel's 16-bit links can reach.
+	largeTableEntries = 65_000
+	// In larger jobs the collectives need the large table's memory.
+	mostLargeTableRanks = 3072
+)
+
+// largeTable is taken by the first call with more than MaxTransfers. It never has a peer: a mesh is
+// the only scratch that a rank can take without the others.
+var largeTable = channel.MeshSpec{Name: "sendrecv table", Bytes: 2 << 20, Spare: largeTableEntries * entryBytes, Peers: 1}
 
 //go:embed sendrecv.cu
 var text string
@@ -93,6 +105,6 @@ func (algorithm) Source(algorithms.Kind, device.Target, int) jit.Source { return
 
 // Prepare leaves the kernels and the scratch to the first peer, as copies within a rank need neither.
 func (algorithm) Prepare(ctx context.Context, g *channel.Group, _ algorithms.Kind) (algorithms.Plan, error) {
-	makeMesh := func() (*channel.Mesh, error) { return g.MeshContext(ctx, Spec(g.Topology())) }
+	makeMesh := func(spec channel.MeshSpec) (*channel.Mesh, error) { return g.MeshContext(ctx, spec) }
 	return &plan{g: g, shaper: algorithms.NewShaper(g, maxThreads), makeMesh: makeMesh}, nil
 }

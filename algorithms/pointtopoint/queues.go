@@ -1,10 +1,6 @@
 package pointtopoint
 
-import (
-	"slices"
-
-	"github.com/goccl/goccl/jit"
-)
+import "github.com/goccl/goccl/jit"
 
 // entry is a transfer in its queue, which holds those with one peer in one direction. Its replaces
 // is an index among the entries.
@@ -27,7 +23,7 @@ func (q *queues) arrange(transfers []transfer, ranks int) ([]entry, int) {
 		q.latest = make([]int, 2*ranks)
 	}
 	q.entries, q.later = q.entries[:0], q.later[:0]
-	q.places = slices.Grow(q.places[:0], len(transfers))[:len(transfers)]
+	q.places = resized(q.places, len(transfers))
 	for i, t := range transfers {
 		if q.latest[t.queue()] == 0 {
 			q.add(i, t)

@@ -145,6 +145,16 @@ static void mixed_group(void) {
   CHECK("a mixed group", dst, i < count ? sum(i) : UP_TO(2 * count, input(PREVIOUS(r), i - count)));
 }
 
+// Each element is a transfer of its own. Odd ranks list all their receives first.
+static void many_transfers(void) {
+  fill();
+  GROUP(for (size_t k = 0; k < 2 * count; k++) {
+    if ((k < count) == r % 2) OK(ncclRecv(DST + k % count, 1, ncclFloat, PREVIOUS(r), ON(r)));
+    else OK(ncclSend(SRC + k % count, 1, ncclFloat, NEXT(r), ON(r)));
+  });
+  CHECK("many transfers", dst, UP_TO(count, input(PREVIOUS(r), i)));
+}
+
 // One scratch element serves four transfers. Then a receive begins at the last element of a send,
 // so the last that it gets may be anything.
 static void overlapping_transfers(void) {
@@ -270,6 +280,7 @@ int main(int argc, char **argv) {
   STEP(graph());
 #endif
   STEP(overlapping_transfers());
+  if (!on_stand_in()) count = 2500, STEP(many_transfers());  // the stand-in is slow, and moves no data
   STEP(end());
   printf("%d failures\n", failures);
   return failures > 0;
