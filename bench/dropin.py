@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--collectives", nargs="+", choices=COLLECTIVES, default=NET_COLLECTIVES)
     add("--sizes", type=parse_size, nargs="+", default=NET_SIZES, help="of a rank's larger buffer, such as 1K or 32M")
     add("--graphs", action="store_true", help="replay CUDA graphs in place of eager calls")
+    add("--windows", action="store_true", help="use symmetric windows in place of ordinary memory")
     add("--blocks", type=positive, help="the most SMs that a call uses (default: a share of 128, at most 32)")
     add("--rounds", type=positive, default=3, help="how often each library is started (default 3)")
     add("--samples", type=positive, default=5, help="of each point in each round (default 5)")
@@ -99,13 +100,13 @@ class DropIn:
         """Each round starts every library afresh, in the opposite order to the round before."""
         program, mode = self.runner.folder.absolute() / "nccl_collectives", "graph" if self.args.graphs else "eager"
         rows: list[dict[str, Any]] = []
-        self.save("nccl", rows, mode=mode)
+        self.save("nccl", rows, mode=mode, windows=self.args.windows)
         linked = next(iter(self.libraries.values()))  # each job's preload takes its place
         build = ["bash", CC, *(["-DON_GPU"] if self.on_gpu else []), "-o", program, PEERS / "nccl_collectives.c", linked]
         if not self.runner.step("nccl-build", [*build, "-Wl,--allow-shlib-undefined"]):
             return
         for ranks, each in self.layouts(1):
-            command = [program, mode, self.args.samples, *self.points(ranks == each)]
+            command = ["env", f"WINDOWS={int(self.args.windows)}", program, mode, self.args.samples, *self.points(ranks == each)]
             order = list(self.libraries)
             for turn in range(self.args.rounds):
                 for name in order[:: -1 if turn % 2 else 1]:
@@ -117,7 +118,7 @@ class DropIn:
                     for collective, size, times in found:
                         point = {"ranks": ranks, "ranksPerNode": each, "collective": collective, "bytes": int(size)}
                         rows.append({**point, "library": name, "round": turn, "us": [float(time) for time in times.split()]})
-                    self.save("nccl", rows, mode=mode)
+                    self.save("nccl", rows, mode=mode, windows=self.args.windows)
 
     def coldstart(self) -> None:
         """The first run has an empty cache, and fills it for the second."""

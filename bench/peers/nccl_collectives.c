@@ -1,4 +1,5 @@
-// Times NCCL's calls in whichever library is preloaded: float32, sums, ordinary memory, out of place.
+// Times NCCL's calls in whichever library is preloaded: float32, sums, out of place. The memory is
+// ordinary, or with WINDOWS=1 in symmetric windows.
 // ranks.py starts it, and nccl/test/cc.sh builds it, with -DON_GPU unless it is for goccl's host device.
 //
 // usage: nccl_collectives eager|graph SAMPLES COLLECTIVE:BYTES:CALLS...
@@ -200,6 +201,15 @@ static int parse(const char *text, struct point *p) {
 
 static int number(const char *setting) { return getenv(setting) ? atoi(getenv(setting)) : 0; }
 
+static float *buffer(size_t size) {
+  void *memory;
+  ncclWindow_t window;
+  if (!number("WINDOWS")) return allocate(size);
+  OK(ncclMemAlloc(&memory, size));
+  OK(ncclCommWindowRegister(comm, memory, size, &window, NCCL_WIN_COLL_SYMMETRIC));
+  return memory;
+}
+
 int main(int argc, char **argv) {
   static struct point points[MAX_POINTS];
   setlinebuf(stdout);
@@ -220,7 +230,7 @@ int main(int argc, char **argv) {
 
   join();
   const size_t room = most + sizeof(float);
-  src = allocate(room), dst = allocate(room), staged = malloc(room);
+  src = buffer(room), dst = buffer(room), staged = malloc(room);
   if (!EXPECT(src && dst && staged, "out of memory; use smaller sizes")) return 1;
   for (size_t i = 0; i < most / sizeof(float); i++) staged[i] = input(rank, i);
   upload(src, staged, most, stream);
