@@ -55,7 +55,8 @@ def collectives(results: Results) -> Lines:
             case = times.setdefault((row["collective"], row["bytes"]), {name: {} for name in report["isGoccl"]})
             case[row["library"]][row["round"]] = row["us"]
         *others, yardstick = names = list(report["isGoccl"])
-        yield f"\n== NCCL's interface, {'GPU' if report['onGPU'] else 'host'} memory, {report['mode']}, out of place: {layout_name(*layout)}"
+        memory = ("GPU" if report["onGPU"] else "host") + (" windows" if report.get("windows") else " memory")
+        yield f"\n== NCCL's interface, {memory}, {report['mode']}, out of place: {layout_name(*layout)}"
         yield f"Medians of all samples; then speed-ups over {yardstick}, with the least and the most of single rounds."
         yield f"{'':<13} {'size':>8}" + "".join(f" {name:>10}" for name in names) + "".join(f" {name:>18}" for name in others)
         for (collective, size), case in times.items():
@@ -65,6 +66,7 @@ def collectives(results: Results) -> Lines:
         has_target = (
             (layout, report["mode"], report["onGPU"]) == ((NET_RANKS, 1), "eager", True)
             and not report["isGoccl"][yardstick]
+            and not report.get("windows")
             and set(times) == {(collective, size) for collective in NET_COLLECTIVES for size in NET_SIZES}
         )
         for name in others:
