@@ -16,6 +16,7 @@ import (
 	"github.com/goccl/goccl/internal/base/auth"
 	"github.com/goccl/goccl/internal/base/limits"
 	"github.com/goccl/goccl/internal/base/nofork"
+	"github.com/goccl/goccl/internal/base/settings"
 )
 
 // warnAfter is how long a rank dials before it logs why it is still waiting.
@@ -88,6 +89,10 @@ func splitAddr(addr string) (dial string, listen *net.TCPAddr, err error) {
 
 // dial returns an authenticated connection, trying again while the hub may yet appear.
 func (v rendezvous) dial(ctx context.Context, cfg Config, deadline time.Time) (*net.TCPConn, error) {
+	if v.byID && cfg.Timeout == settings.NoTimeout { // an ID's hub is never late: it was there before the ID
+		cfg.Timeout = settings.DefaultTimeout
+		deadline = time.Now().Add(cfg.Timeout)
+	}
 	bounded, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	if v.hub != nil {

@@ -89,6 +89,13 @@ func (s *Session) Left(peer int) bool {
 	return peer >= 0 && peer < s.size && s.left[peer]
 }
 
+// Relayed reports whether the hub is still there to tell this rank of the others' deaths and goodbyes.
+func (s *Session) Relayed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.hubGone
+}
+
 // Failed returns a channel that is closed when the session fails. Close does not close it.
 func (s *Session) Failed() <-chan struct{} { return s.failed }
 

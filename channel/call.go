@@ -42,6 +42,9 @@ func (g *Group) Order(stream device.Stream) error {
 	if g.missing() {
 		return errNoGroup
 	}
+	if err := g.heap.CheckAwake(); err != nil {
+		return err
+	}
 	return g.streams.Order(stream)
 }
 

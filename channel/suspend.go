@@ -7,7 +7,7 @@ import (
 
 // Suspend gives the device back the memory behind symmetric buffers and scratch, whose contents wait
 // in host memory. Their addresses stay, so graphs are good again after Resume. Until then, also if
-// Suspend fails, collectives are refused, and no kernel or copy may touch that memory. It is a set-up.
+// Suspend fails, calls are refused, and no kernel or copy may touch that memory. It is a set-up.
 //
 // Pipes, meshes, and memory that is adopted or bound to a switch stay where they are.
 func (g *Group) Suspend(ctx context.Context) error {

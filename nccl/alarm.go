@@ -37,7 +37,9 @@ type alarm struct {
 	log      *slog.Logger
 
 	calling atomic.Bool // a call is in progress, and will return any failure
-	asks    atomic.Bool // the program has used ncclCommGetAsyncError
+	worked  atomic.Bool // a call has been queued
+	asks    atomic.Bool // since then, the program has used ncclCommGetAsyncError
+	heard   atomic.Bool // the program has been given the failure
 
 	silenced chan struct{}
 	silence  func() // lets failed calls end, since the program knows
@@ -99,12 +101,18 @@ func (m *comm) guard() {
 	}()
 }
 
-// told notes that the program has been given m's failure. That goes for its other ranks in this process too.
-func (m *comm) told() {
-	m.alarm.silence()
+// told notes that the program is being given an error, and passes it on. If the communicator has
+// failed, the program now knows. That frees the others that have failed with it too, whose held
+// kernels would keep it from cleaning up.
+func (m *comm) told(err error) error {
+	if err == nil || !m.isOpen() || m.alarm.failure() == nil {
+		return err
+	}
 	for _, other := range comms.Range {
-		if other := other.(*comm); other.clique == m.clique && other.isOpen() {
+		if other := other.(*comm); other.isOpen() && (other.clique == m.clique || other.alarm.failure() != nil) {
+			other.alarm.heard.Store(true)
 			other.alarm.silence()
 		}
 	}
+	return err
 }

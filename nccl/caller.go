@@ -63,3 +63,11 @@ func deviceName(ordinal int) (string, error) {
 	}
 	return fmt.Sprint("cuda:", ordinal), err
 }
+
+func contextOf(ordinal int) (*cudrv.Context, error) {
+	gpu, err := cudrv.Describe(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	return gpu.Retain()
+}

@@ -161,7 +161,8 @@ func (m *comm) drain() error {
 	return cmp.Or(m.Sync(context.Background()), err)
 }
 
-// close waits for queued work, calls drained, and releases the communicator.
+// close waits for queued work, calls drained, and releases the communicator, even one that has failed.
+// It returns a call's failure that the program has yet to hear of.
 func (m *comm) close(drained func()) error {
 	<-m.joined
 	m.busy.Lock()
@@ -170,11 +171,17 @@ func (m *comm) close(drained func()) error {
 		return nil
 	}
 	m.alarm.calling.Store(true)
-	_ = m.drain() // a failed communicator is closed all the same
+	if m.alarm.heard.Load() {
+		_ = m.told(m.Err()) // others may have failed since
+	}
+	unheard := m.drain()
+	if m.alarm.heard.Load() || !m.alarm.hold.Caught() {
+		unheard = nil
+	}
 	m.alarm.silence()
 	drained()
 	m.closed = true
-	return m.Close()
+	return cmp.Or(m.told(unheard), m.Close())
 }
 
 // leave closes the communicator without waiting for peers. It aborts only if work is under way:
@@ -184,6 +191,7 @@ func (m *comm) leave(why string) {
 	if <-m.joined; m.joinErr != nil {
 		return
 	}
+	m.alarm.heard.Store(true)
 	m.alarm.silence()
 	aborting.Add(1)
 	defer aborting.Add(-1)

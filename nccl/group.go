@@ -201,6 +201,7 @@ func runChain(jobs []*job, first *job, apart bool) {
 		if j.err != nil && apart {
 			j.Abort(j.err) // other chains may be waiting for this one
 		}
+		j.err = j.told(j.err)
 		for _, c := range j.changes {
 			j.err = cmp.Or(j.err, j.report(c, c.change(j.comm)))
 		}
@@ -218,9 +219,6 @@ func (m *comm) report(c *call, err error) error {
 	err = c.explain(err)
 	if m.isOpen() {
 		m.Group().Logger().Warn(err.Error())
-		if m.Group().Session().Err() != nil {
-			m.told()
-		}
 	}
-	return err
+	return m.told(err)
 }

@@ -4,11 +4,13 @@ package main
 import "C"
 
 import (
+	"errors"
 	"math"
 	"sync"
 
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/group/heap"
+	"github.com/goccl/goccl/internal/sys/cudrv"
 )
 
 // memory is what ncclMemAlloc has given out. It belongs to no communicator, so its devices stay open.
@@ -53,8 +55,29 @@ func (c *call) alloc() error {
 	if err != nil {
 		return err
 	}
-	memory.allocations[span{mapping.Ptr, segment.Size}] = mapping
+	whole := span{mapping.Ptr, segment.Size}
+	if dev.Info().Kind == device.CUDA {
+		if err := lend(dev.Info().Ordinal, whole); err != nil {
+			return errors.Join(err, mapping.Close())
+		}
+	}
+	memory.allocations[whole] = mapping
 	return reply(c, mapping.Ptr)
+}
+
+// lend opens a GPU's segment to the process's other GPUs. Enabling peer access does not cover segments.
+func lend(owner int, whole span) error {
+	context, err := contextOf(owner)
+	if err != nil {
+		return err
+	}
+	driver, _ := cudrv.Load() // cannot fail: it has given a context
+	for ordinal := range driver.GPUs {
+		if peer, err := cudrv.Describe(ordinal); err == nil && ordinal != owner {
+			_ = context.GrantTo(&peer, whole.ptr, whole.size) // it fails for a GPU without peer access
+		}
+	}
+	return nil
 }
 
 // isAllocated reports whether a range lies in memory from ncclMemAlloc.

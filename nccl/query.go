@@ -86,10 +86,9 @@ func (m *comm) state() error {
 	if m.joinErr != nil {
 		return m.joinErr
 	}
-	m.alarm.asks.Store(true)
+	m.alarm.asks.Store(m.alarm.worked.Load()) // polling for the end of a join says nothing of its habits
 	if err := m.Err(); err != nil {
-		m.told()
-		return err
+		return m.told(err)
 	}
 	return m.backgroundState()
 }

@@ -13,6 +13,7 @@ func (j *job) queue(apart bool) error {
 	if apart && j.usesPerThreadStream() {
 		return invalidUsage("a group of several communicators cannot use the per-thread default stream; pass streams that you created")
 	}
+	j.alarm.worked.Store(true)
 	var last *call
 	for _, c := range j.collectives {
 		last = c.call
@@ -75,13 +76,9 @@ func (m *comm) visit(c *call, queue func(goccl.Option) error) error {
 
 // recordLaunch records a config's launchCompletionEvent just before the launch, as NCCL does on
 // older drivers. It needs busy.
-func (m *comm) recordLaunch(c *call) error {
+func (m *comm) recordLaunch(c *call) (err error) {
 	if m.context == nil {
-		gpu, err := cudrv.Describe(m.Device().Info().Ordinal)
-		if err != nil {
-			return err
-		}
-		if m.context, err = gpu.Retain(); err != nil {
+		if m.context, err = contextOf(m.Device().Info().Ordinal); err != nil {
 			return err
 		}
 	}

@@ -93,12 +93,12 @@ static void ask(int rank) {
 
 static void destroy(int rank) {
   outlive(rank);
-  OK(ncclCommDestroy(comm));
+  REFUSED(ncclCommDestroy(comm), ncclRemoteError, "rank 1");
 }
 
 static void replays(void) {
   EXPECT(job(ask) == 0, "a program that asked did not go on");
-  EXPECT(job(destroy) == 0, "a held communicator was not destroyed");
+  EXPECT(job(destroy) == 0, "ncclCommDestroy hid a failure");
   int status = job(never_ask);
   EXPECT(WIFEXITED(status) && WEXITSTATUS(status) == UNHEARD_STATUS, "a program that never asked ended with status %#x", status);
 }

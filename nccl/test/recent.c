@@ -130,6 +130,7 @@ static void windows(void) {
   ncclWindow_t each[2];
   void *pointer;
   allocate_both(memory), move_into(memory, 4, 4);
+  use_device(1), upload(memory[0], (float[]){0}, 4, streams[1]); // one GPU reaches the other's
   BOTH(ncclCommWindowRegister(pair[r], memory[r], 4096, &each[r], NCCL_WIN_COLL_SYMMETRIC));
   OK(ncclWinGetUserPtr(pair[0], each[0], &pointer));
   EXPECT(pointer == memory[0], "the window is at %p", pointer);

@@ -100,6 +100,7 @@ func TestSuspendKeepsContentsAndGraphs(t *testing.T) {
 					r.Fatalf("no memory was given back")
 				}
 				r.Refused(goccl.AllReduce(r.Comm, x, x, goccl.Sum), "suspended")
+				r.Refused(goccl.Exchange(r.Comm, []goccl.Transfer{goccl.SendTo(kept, r.Rank()^1), goccl.RecvFrom(kept, r.Rank()^1)}), "suspended")
 				r.Refused(errorOf(goccl.Alloc[int8](r.Comm, 1)), "suspended")
 				r.OK(r.Resume(r.Ctx))
 				r.Want(kept.Ptr(), ranktest.Pattern(r.Rank(), 50)...)

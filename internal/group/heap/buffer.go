@@ -42,8 +42,13 @@ func (b *Buffer) Free() error {
 	b.arena.give(b.extent)
 	if i := slices.Index(h.arenas, b.arena); i >= 0 && !b.arena.shared() {
 		h.arenas = slices.Delete(h.arenas, i, i+1)
-		h.retired = append(h.retired, b.arena.Chunk)
-		h.anyRetired.Store(true)
+		if b.arena.adopted && !h.job.OnHost() {
+			// A GPU puts off unmapping until it is idle. The program may never call Sync, which sweeps here.
+			_ = b.arena.Close() // a broken device fails the next real call too
+		} else {
+			h.retired = append(h.retired, b.arena.Chunk)
+			h.anyRetired.Store(true)
+		}
 	}
 	h.mu.Unlock()
 	h.Sweep()

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/goccl/goccl/fault"
 	"github.com/goccl/goccl/internal/base/prose"
 	"github.com/goccl/goccl/internal/base/settings"
 	"github.com/goccl/goccl/internal/group/job"
@@ -81,7 +82,8 @@ func (m *Monitor) findLate(w wait) (late []int, doing string, conflict error) {
 	return late, strings.Join(parts, "; "), nil
 }
 
-// warnIfLate logs a wait that has grown long, at longer and longer intervals.
+// warnIfLate logs a wait that has grown long, at longer and longer intervals. It ends one that has no
+// timeout, if nothing is left to tell a late peer from a dead one.
 func (m *Monitor) warnIfLate() {
 	m.mu.Lock()
 	waited, waiter := m.longest, "a kernel"
@@ -89,6 +91,13 @@ func (m *Monitor) warnIfLate() {
 		waited, waiter = time.Since(m.hostSince), "a first send or receive"
 	}
 	m.mu.Unlock()
+	if m.job.Timeout == settings.NoTimeout && waited > settings.DefaultTimeout && !m.job.Session.Relayed() {
+		w := m.newWait(waiter, nil)
+		m.job.Abort(&fault.Error{Kind: fault.ErrTimeout, Rank: m.job.Rank(), Peers: w.peers, Detail: fmt.Sprintf(
+			"%s waited %v for %s, and the process that would report a death has exited; keep the one that made the ID running, or set GOCCL_TIMEOUT",
+			w.what, settings.DefaultTimeout, prose.Ranks(w.peers))})
+		return
+	}
 	if waited < m.job.WarnAfter || time.Since(m.warned) < settings.WarningGap(m.job.WarnAfter, waited/2) {
 		return
 	}
@@ -98,7 +107,7 @@ func (m *Monitor) warnIfLate() {
 		return
 	}
 	late, details := w.peers, []any{"in", strings.TrimSuffix(w.what, ","), "waited", waited.Round(tick)}
-	if m.job.Size() <= maxAsked {
+	if m.job.Size() <= maxAsked && m.job.Session.Relayed() {
 		var doing string
 		var conflict error
 		if late, doing, conflict = m.findLate(w); conflict != nil {

@@ -41,8 +41,8 @@ func (c *Context) CloseIPC(ptr uintptr) error {
 	return check("cuIpcCloseMemHandle", C.in_cuIpcCloseMemHandle(c.handle, C.cu_u64(ptr)))
 }
 
-func (c *Context) location() C.cu_location {
-	return C.cu_location{kind: C.K_CU_MEM_LOCATION_TYPE_DEVICE, id: c.device}
+func (g *GPU) location() C.cu_location {
+	return C.cu_location{kind: C.K_CU_MEM_LOCATION_TYPE_DEVICE, id: g.device}
 }
 
 func (c *Context) shareable() *C.cu_allocation {
@@ -140,7 +140,10 @@ func (c *Context) Unmap(ptr uintptr, size int) error {
 }
 
 // Grant lets this GPU read and write mapped virtual memory, wherever it lies.
-func (c *Context) Grant(ptr uintptr, size int) error {
-	access := C.cu_access{location: c.location(), flags: C.K_CU_MEM_ACCESS_FLAGS_PROT_READWRITE}
+func (c *Context) Grant(ptr uintptr, size int) error { return c.GrantTo(&c.GPU, ptr, size) }
+
+// GrantTo is Grant for any GPU. That one needs no context.
+func (c *Context) GrantTo(gpu *GPU, ptr uintptr, size int) error {
+	access := C.cu_access{location: gpu.location(), flags: C.K_CU_MEM_ACCESS_FLAGS_PROT_READWRITE}
 	return check("cuMemSetAccess", C.in_cuMemSetAccess(c.handle, C.cu_u64(ptr), C.size_t(size), &access, 1))
 }

@@ -151,17 +151,17 @@ static int do_cuMemSetAccess(cu_u64 address, size_t size, const cu_access *acces
   if (count != 1 || access->location.kind != K_CU_MEM_LOCATION_TYPE_DEVICE || access->flags != K_CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
     return violation(INVALID_VALUE, "the stand-in grants only reading and writing, to one device");
   }
-  if (gpu_of(access->location.id) != gpu) {
-    return violation(INVALID_CONTEXT, "the wrong context is current for device %d", access->location.id);
-  }
+  const int to = gpu_of(access->location.id);
   for (uint64_t at = address; at - address < size;) {
     struct object *o = memory_at(at);
     if (!o || o->kind != MAPPED || o->address != at || at + o->size > address + size) {
       return violation(INVALID_VALUE, "%zu bytes at %#llx are not whole mappings", size, address);
     }
+    const int lends_own = to >= 0 && !o->block.devices && o->block.gpu == gpu && o->access >> gpu & 1;
+    if (to != gpu && !lends_own) return violation(INVALID_CONTEXT, "the wrong context is current for device %d", access->location.id);
     if (o->block.devices && !in_team(o, gpu)) return violation(INVALID_DEVICE, "this GPU is not in the multicast team");
-    if (!o->block.devices && !can_access(gpu, o->block.gpu)) return INVALID_DEVICE;
-    o->access |= 1u << gpu;
+    if (!o->block.devices && !can_access(to, o->block.gpu)) return INVALID_DEVICE;
+    o->access |= 1u << to;
     at += o->size;
   }
   return 0;
