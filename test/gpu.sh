@@ -13,7 +13,7 @@ BIN=${BIN:-$PWD/build/gpu}
 LOGS=${LOGS:-$PWD/build/gpu-logs}
 launched=(tensorparallel symmetric rmsnorm) # these also run with a process for each rank
 examples=("${launched[@]}" vectoradd heap allgather)
-steps=(device transport channel library algorithms nvls suite nodes collectives mesh faults soak kills examples nccl training command)
+steps=(device transport channel library algorithms nvls suite nodes collectives mesh faults soak kills examples nccl training frameworks command)
 
 build() {
   set -e
@@ -59,6 +59,7 @@ step() {
   examples) each "${launched[@]/#/\"\$BIN\"/goccl launch -n 8 -- \"\$BIN\"/}" "${examples[@]/#/\"\$BIN\"/}" "tests gorgonia" ;;
   nccl) LOGS=$LOGS/nccl nccl/test/gpu.sh "$BIN" ;;
   training) nccl/test/jobs.py "$BIN" --logs "$LOGS/training" ;;
+  frameworks) nccl/test/jobs.py "$BIN" --suites torch jax cupy --logs "$LOGS/frameworks" ;;
   command) each "${BIN@Q}/goccl doctor" "${BIN@Q}/goccl bench" "${BIN@Q}/goccl check -g 2 --promise done,graph" "tests trace TestTrace" ;;
   *) echo "there is no step $1; use one of: ${steps[*]}" && return 2 ;;
   esac
@@ -67,7 +68,7 @@ step() {
 # supervised runs a step under its limit, and prints one line.
 supervised() {
   local start=$SECONDS mps=(bash bench/peers/with-mps.sh) outcome=ok
-  [[ $1 != kills && $1 != training ]] || mps=() # the second starts daemons of its own
+  [[ $1 != kills && $1 != training && $1 != frameworks ]] || mps=() # the last two start daemons of their own
   "${mps[@]}" timeout -k 5 "$LIMIT" "$BASH" test/gpu.sh step "$1" >"$LOGS/$1.log" 2>&1 || outcome=FAILED
   printf '%-11s %-6s %4d s  %s\n' "$1" $outcome $((SECONDS - start)) "$LOGS/$1.log"
   [ $outcome = ok ]
