@@ -4,9 +4,11 @@
 #
 #   nccl/test/gpu.sh LIBRARY_FOLDER [PART...]
 #
-# The parts are c, torch2, torch4 and exit, and all of them run by default. Logs stay in LOGS.
+# The parts are c, conformance, conformance_nodes, torch2, torch4 and exit, and all of them run by
+# default. Logs stay in LOGS. The conformance parts also pass on NVIDIA's library, and SECTIONS can
+# name some of their sections.
 set -uo pipefail
-[ $# -ge 1 ] || { sed -n '2,7s/^# \?//p' "$0" >&2 && exit 2; }
+[ $# -ge 1 ] || { sed -n '2,9s/^# \?//p' "$0" >&2 && exit 2; }
 here=$(cd "$(dirname "$0")" && pwd)
 library=$(realpath -e "$1/libnccl.so.2") || exit 2
 shift
@@ -26,6 +28,17 @@ part_c() {
   CUDA_DEVICE_MAX_CONNECTIONS=32 timeout -k 5 60 env LD_PRELOAD="$library" "$work/groups" 4 50
 }
 
+# conformance runs four processes of conformance.c, with that many on a node.
+conformance() {
+  local sections
+  read -ra sections <<<"${SECTIONS:-}"
+  [ -x "$work/conformance" ] ||
+    "$here/cc.sh" -DON_GPU -o "$work/conformance" "$here/conformance.c" "$library" -Wl,-rpath,"$(dirname "$library")" || return
+  # A split runs beside its parent, so each rank gets half of its share of the SMs.
+  "$python" "$here/../../bench/peers/ranks.py" --library "$library" --ranks-per-node "$1" --blocks 16 --limit 120 -- \
+    "$work/conformance" all 25 "${sections[@]}"
+}
+
 # ranks runs that many processes of pytorch.py.
 ranks() {
   "$python" "$here/../../bench/peers/ranks.py" --library "$library" --ranks "$1" --limit 80 -- \
@@ -33,11 +46,13 @@ ranks() {
 }
 
 failed=()
-[ $# -ge 1 ] || set -- c torch2 torch4 exit
+[ $# -ge 1 ] || set -- c conformance conformance_nodes torch2 torch4 exit
 for part; do
   start=$SECONDS
   case $part in
     c) part_c ;;
+    conformance) conformance 4 ;;
+    conformance_nodes) conformance 2 ;;
     torch2) ranks 2 ;;
     torch4) ranks 4 --eager ;;
     exit) TORCH_NCCL_USE_COMM_NONBLOCKING=1 ranks 2 --brief ;;
@@ -46,10 +61,13 @@ for part; do
   status=$?
   echo "== $part: status $status after $((SECONDS - start)) s"
   if [ $status = 0 ]; then
-    grep -E '^\[0\] |failures$|level=WARN' "$logs/$part.log" | grep -v '] begin '
+    grep -E '^\[0\] |failures$|^served by|level=WARN' "$logs/$part.log" | grep -v '] begin '
   else
     failed+=("$part")
-    cat "$logs/$part.log"
+    case $part in # four ranks' start-up messages would bury the list of failures
+      conformance*) grep -Ev 'NCCL INFO|level=INFO|\] begin |^\[[1-3]\] (ok|window)|^$' "$logs/$part.log" ;;
+      *) cat "$logs/$part.log" ;;
+    esac
   fi
 done
 echo "== failed: ${failed[*]:-none}"
