@@ -1,12 +1,15 @@
 """Reductions that PyTorch offers only on NCCL: premultiplied, of 8-bit floats, and in NCCL's own memory."""
 
+import functools
+import subprocess
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 import torch.distributed as dist
 import training
-from rank import DEVICE, RANK, RANKS, SIZE, expect, require
+from rank import DEVICE, MEETING, RANK, RANKS, SIZE, expect, require, say
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule
 
@@ -69,10 +72,22 @@ def fsdp_divide() -> None:
     training.compare(model, training.SMALL, RANKS)
 
 
+@functools.cache  # it must outlive its pools
+def allocator() -> Any:
+    """PyTorch withholds the backend's allocator from a GPU with no multicast. Ours makes the same calls."""
+    try:
+        return dist.group.WORLD._get_backend(DEVICE).mem_allocator
+    except RuntimeError as error:
+        say(f"using allocator.c: {error}")
+    library = MEETING / f"allocator{RANK}.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("allocator.c")], check=True)
+    return torch.cuda.memory.CUDAPluggableAllocator(str(library), "pool_allocate", "pool_free").allocator()
+
+
 def memory_pool() -> None:
     """The pool's segments come from ncclMemAlloc, and become symmetric windows."""
     backend = dist.group.WORLD._get_backend(DEVICE)
-    pool = torch.cuda.MemPool(backend.mem_allocator)
+    pool = torch.cuda.MemPool(allocator())
     with torch.cuda.use_mem_pool(pool):
         tensors = [torch.empty(SIZE * count, device=DEVICE) for count in COUNTS]
     segments = [range(segment["address"], segment["address"] + segment["total_size"]) for segment in pool.snapshot()]
