@@ -7,7 +7,7 @@
 
 #include "trial.h"
 
-enum { RANKS = 4, SMALL = 5000, LARGE = 3 << 20, MAX_BATCH = 2 * CALLS, MAX_SHOWN = 6 };
+enum { RANKS = 4, SMALL = 1000, LARGE = 3 << 20, MAX_BATCH = 2 * CALLS, MAX_SHOWN = 6 };
 
 static struct team world;
 static int sampling, patience;
@@ -131,8 +131,8 @@ static void leave(const struct team *team) {
 
 // Two sweeps of a size try everything both in place and not.
 static void small(void) {
-  const size_t sizes[] = {1, SMALL, SMALL, 1, 150000};
-  for (int k = 0; k < (sampling ? 3 : 5); k++) sweep(&world, sizes[k], sampling ? 5 : 1);
+  const size_t sizes[] = {1, SMALL, SMALL, 1, 200000, 200000};
+  for (int k = 0; k < (sampling ? 3 : 6); k++) sweep(&world, sizes[k], sampling ? 5 : 1);
 }
 
 static void large(void) {

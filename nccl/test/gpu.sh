@@ -32,8 +32,9 @@ part_c() {
 conformance() {
   local sections
   read -ra sections <<<"${SECTIONS:-}"
-  [ -x "$work/conformance" ] ||
-    "$here/cc.sh" -DON_GPU -o "$work/conformance" "$here/conformance.c" "$library" -Wl,-rpath,"$(dirname "$library")" || return
+  # NVIDIA's library may need a newer libstdc++ than the linker finds.
+  [ -x "$work/conformance" ] || "$here/cc.sh" -DON_GPU -o "$work/conformance" "$here/conformance.c" "$library" \
+    -Wl,-rpath,"$(dirname "$library")" -Wl,--allow-shlib-undefined || return
   # A split runs beside its parent, so each rank gets half of its share of the SMs.
   "$python" "$here/../../bench/peers/ranks.py" --library "$library" --ranks-per-node "$1" --blocks 16 --limit 120 -- \
     "$work/conformance" all 25 "${sections[@]}"

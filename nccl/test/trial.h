@@ -21,7 +21,7 @@ struct team {
   int symmetric;  // every rank must pass the same offsets
 };
 
-enum { ARENA = 16 << 20, GUARD = 256, BLANK = 0xa5 };
+enum { ARENA = 16 << 20, GUARD = 256 };
 
 struct trial {
   const struct team *team;
@@ -112,7 +112,10 @@ static void create_op(struct trial *t) {
 static void prepare(struct trial *t, size_t begin) {
   const struct data d = {&types[t->type], t->op, t->team->size, t->seed};
   place(t, begin);
-  memset(wanted + begin, BLANK, t->end - begin);
+  // Guards differ by rank and by buffer, or a copy that ran over would change nothing.
+  size_t second = t->in_place ? t->end : t->dst - GUARD / 2;
+  memset(wanted + begin, 0xa1 + t->team->rank, second - begin);
+  memset(wanted + second, 0xb9 + t->team->rank, t->end - second);
   generate(wanted + t->src, &d, t->team->rank, 0, t->count * (calls[t->call].wide_src ? d.ranks : 1));
   t->handle = (ncclRedOp_t)t->op;
   if (is_premultiplied(t)) create_op(t);
