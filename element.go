@@ -34,7 +34,7 @@ func (h BFloat16) Float32() float32 { return math.Float32frombits(uint32(h) << 1
 
 // Element is a type that buffers can hold.
 type Element interface {
-	float32 | float64 | Float16 | BFloat16 | int8 | uint8 | int32 | uint32 | int64 | uint64
+	float32 | float64 | Float16 | BFloat16 | Float8E4M3 | Float8E5M2 | int8 | uint8 | int32 | uint32 | int64 | uint64
 }
 
 // TypeOf returns the name that algorithms have for T.
@@ -56,6 +56,10 @@ func TypeOf[T Element]() algorithms.Type {
 		return algorithms.Float16
 	case *BFloat16:
 		return algorithms.BFloat16
+	case *Float8E4M3:
+		return algorithms.Float8E4M3
+	case *Float8E5M2:
+		return algorithms.Float8E5M2
 	case *float32:
 		return algorithms.Float32
 	}

@@ -80,6 +80,7 @@ func run[T goccl.Element](t *testing.T, c *goccl.Comm, k trial, fill func([]byte
 
 var runOf = [...]func(*testing.T, *goccl.Comm, trial, func([]byte)) []byte{
 	run[int8], run[uint8], run[int32], run[uint32], run[int64], run[uint64], run[goccl.Float16], run[float32], run[float64], run[goccl.BFloat16],
+	run[goccl.Float8E4M3], run[goccl.Float8E5M2],
 }
 
 // The special kernels are held to the same reference, and all give one NaN.
@@ -93,7 +94,7 @@ func TestGeneralKernelsReduceEveryKind(t *testing.T) {
 		goccl.SetKernels(c, builtin.General)
 		for n := range 2 * len(runOf) * 5 * 2 { // algorithms, types, ops and patterns
 			kind := algorithms.Kind{Type: algorithms.Type(n / 2 % len(runOf)), Op: goccl.Op(n / 2 / len(runOf) % 5)}
-			a, err := algorithms.Lookup(algorithms.AllReduce, []string{"oneshot", "nvls"}[n/100])
+			a, err := algorithms.Lookup(algorithms.AllReduce, []string{"oneshot", "nvls"}[n/(2*len(runOf)*5)])
 			if succeeds(t, err); a.Check(c.Group(), kind) != nil {
 				continue
 			}
@@ -127,7 +128,11 @@ func TestGeneralKernelsMixWithSpecialOnes(t *testing.T) {
 			mixed := twin(t, special, []builtin.Mode{builtin.General, builtin.Special, builtin.Special, builtin.General}[r.Rank()])
 			defer mixed.Close()
 			chosen := automatic(r)
-			for _, kind := range []algorithms.Kind{{Type: algorithms.Float32}, {Type: algorithms.BFloat16}} {
+			kinds := []algorithms.Kind{{Type: algorithms.Float32}, {Type: algorithms.BFloat16}}
+			if r.OnGPU() || testenv.LevelOf(t) >= testenv.Long {
+				kinds = append(kinds, algorithms.Kind{Type: algorithms.Float8E4M3})
+			}
+			for _, kind := range kinds {
 				buildSpecial(r, chosen, kind)
 				for _, a := range chosen {
 					trials := []trial{{a, kind.Op, 5, true, 0}, {a, kind.Op, 4099, false, 1}, {a, kind.Op, 1 << 15, true, 0}}

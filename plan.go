@@ -60,7 +60,7 @@ func Prepare[T Element](c *Comm, op Op, opts ...Option) error {
 func (c *Comm) prepareAll(collective algorithms.Collective, kind algorithms.Kind, algorithm string) error {
 	key := choice.Key{Collective: collective, Kind: kind, Algorithm: algorithm}
 	for _, name := range c.chooser.Candidates(key) { // so that they are built side by side
-		if a, err := algorithms.Lookup(collective, name); err == nil && kind.Op <= Avg && a.Check(c.group, kind) == nil {
+		if a, err := algorithms.Lookup(collective, name); err == nil && kind.Op <= Avg && builtin.Check(a, c.group, kind) == nil {
 			c.kernels.Begin(a, kind)
 		}
 	}
@@ -113,7 +113,7 @@ func (c *Comm) lookUp(key planKey) (algorithms.Algorithm, error) {
 	}
 	algorithm, err := algorithms.Lookup(key.collective, key.algorithm)
 	if err == nil {
-		err = algorithm.Check(c.group, key.kind)
+		err = builtin.Check(algorithm, c.group, key.kind)
 	}
 	if err != nil {
 		return nil, c.errorf("%w", err)

@@ -38,19 +38,34 @@ const (
 	Float32
 	Float64
 	BFloat16
+	Float8E4M3
+	Float8E5M2
 )
 
 var (
-	typeNames = []string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16"}
-	typeSizes = [256]uint8{1, 1, 4, 4, 8, 8, 2, 4, 8, 2}
+	typeNames = []string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16",
+		"float8e4m3", "float8e5m2"}
+	typeSizes = [256]uint8{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}
 	cxxTypes  = []string{"signed char", "goccl::u8", "int", "goccl::u32", "long long", "goccl::u64",
-		"goccl::Float16", "float", "double", "goccl::BFloat16"}
+		"goccl::Float16", "float", "double", "goccl::BFloat16", "goccl::Float8E4M3", "goccl::Float8E5M2"}
 )
 
 func (t Type) String() string { return nameOf(typeNames, "Type", t) }
 
 // Size returns an element's size in bytes.
 func (t Type) Size() int { return int(typeSizes[t]) }
+
+// PartialVectors returns how many vectors one vector of elements fills while it is being combined, as
+// in a goccl::Partials. Floats of 16 and 8 bits are then float32.
+func (t Type) PartialVectors() int {
+	switch t {
+	case Float16, BFloat16:
+		return 2
+	case Float8E4M3, Float8E5M2:
+		return 4
+	}
+	return 1
+}
 
 func nameOf[T ~uint8](names []string, kind string, value T) string {
 	if int(value) < len(names) {

@@ -5,12 +5,15 @@ package algorithms
 type Traits struct {
 	OneNode    bool // it refuses jobs of several nodes
 	EqualNodes bool // it refuses jobs of one node, and nodes of unequal sizes
-	// RankOrder says that it combines in rank order, 16-bit floats in float32 with one rounding.
+	// RankOrder says that it combines in rank order, floats of 16 and 8 bits in float32 with one rounding.
 	// All such algorithms give the same bits.
 	RankOrder bool
 	// Switch says that an NVSwitch does its arithmetic. It refuses what a switch lacks, and its bits
 	// may differ from run to run.
 	Switch bool
+	// Float8 says that it allows for 8-bit floats, whose partial results are four times their size. A
+	// program's algorithm is not offered them without it. The built-in ones need not say so.
+	Float8 bool
 }
 
 // TraitsOf returns the result of an algorithm's method Traits() Traits, if it has one.

@@ -22,6 +22,9 @@ var elements = [...]interface {
 	algorithms.Float32:  element[float32]{},
 	algorithms.Float64:  element[float64]{},
 	algorithms.BFloat16: element[goccl.BFloat16]{},
+
+	algorithms.Float8E4M3: element[goccl.Float8E4M3]{},
+	algorithms.Float8E5M2: element[goccl.Float8E5M2]{},
 }
 
 type element[T goccl.Element] struct{}

@@ -108,6 +108,10 @@ func (d Data) near(gotBits, wantBits uint64) bool {
 		got, want = float64(goccl.Float16(gotBits).Float32()), float64(goccl.Float16(wantBits).Float32())
 	case algorithms.BFloat16:
 		got, want = float64(goccl.BFloat16(gotBits).Float32()), float64(goccl.BFloat16(wantBits).Float32())
+	case algorithms.Float8E4M3:
+		got, want = float64(goccl.Float8E4M3(gotBits).Float32()), float64(goccl.Float8E4M3(wantBits).Float32())
+	case algorithms.Float8E5M2:
+		got, want = float64(goccl.Float8E5M2(gotBits).Float32()), float64(goccl.Float8E5M2(wantBits).Float32())
 	case algorithms.Float32:
 		got, want = float64(math.Float32frombits(uint32(gotBits))), float64(math.Float32frombits(uint32(wantBits)))
 	case algorithms.Float64:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/internal/choice/builtin"
 )
 
 // subject is an algorithm under test.
@@ -76,7 +77,7 @@ var (
 	half  = algorithms.Kind{Type: algorithms.BFloat16, Op: algorithms.Sum}
 )
 
-// spread has every other type and op. Each row has an element of one byte and one of eight.
+// spread has every other op and type, but for the 8-bit floats. Each row has an element of one byte and one of eight.
 var spread = [][]algorithms.Kind{
 	{{Type: algorithms.Int8, Op: algorithms.Avg}, {Type: algorithms.Float64, Op: algorithms.Min}, {Type: algorithms.Uint32, Op: algorithms.Prod}},
 	{{Type: algorithms.Uint8, Op: algorithms.Max}, {Type: algorithms.Int64, Op: algorithms.Prod}, {Type: algorithms.Float16, Op: algorithms.Avg}},
@@ -128,7 +129,7 @@ func (s subject) kinds(full bool) []algorithms.Kind {
 		if !s.id.Reduces() {
 			kind.Op = algorithms.Sum
 		}
-		if !slices.Contains(distinct, kind) {
+		if !slices.Contains(distinct, kind) && (s.algorithm == nil || builtin.Knows(s.algorithm, kind.Type)) {
 			distinct = append(distinct, kind)
 		}
 	}
@@ -142,11 +143,11 @@ func (s subject) accepts(g *channel.Group, kind algorithms.Kind) bool {
 // refusal returns why s cannot run kind on g. For a standard collective the automatic choice must.
 func (s subject) refusal(g *channel.Group, kind algorithms.Kind) (err error) {
 	if s.algorithm != nil {
-		return s.algorithm.Check(g, kind)
+		return builtin.Check(s.algorithm, g, kind)
 	}
 	if s.reference() != nil {
 		for _, a := range algorithms.All(s.id) {
-			if err = a.Check(g, kind); err == nil {
+			if err = builtin.Check(a, g, kind); err == nil {
 				break
 			}
 		}
@@ -166,7 +167,7 @@ func (s subject) mayRefuse(g *channel.Group, kind algorithms.Kind) bool {
 // switchHas reports whether a switch can reduce kind as the second promise says.
 func switchHas(kind algorithms.Kind) bool {
 	switch kind.Type {
-	case algorithms.Int8, algorithms.Uint8:
+	case algorithms.Int8, algorithms.Uint8, algorithms.Float8E4M3, algorithms.Float8E5M2:
 		return false
 	case algorithms.Float16, algorithms.BFloat16:
 		return kind.Op == algorithms.Sum

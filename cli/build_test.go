@@ -111,7 +111,7 @@ func useBareMachine(t *testing.T, name string) {
 func TestBuildSelection(t *testing.T) {
 	for flags, want := range map[string]int{
 		"--target sm_90":                             3 * 4,
-		"--target sm_80,sm_90 -d all -o min,max":     2 * 10 * 2 * 4,
+		"--target sm_80,sm_90 -d all -o min,max":     2 * 12 * 2 * 4,
 		"--target sm_90 -d half --node-ranks 8,9,64": 2,
 		"--target host -o all":                       3 * 5,
 	} {

@@ -96,7 +96,7 @@ func TestBadInputNamesTheCure(t *testing.T) {
 		"bench -G -1":                  "samples is -1",
 		"bench -R 3":                   "2 for symmetric",
 		"bench -r 4":                   "use 0 to 3",
-		"bench -d float8":              "bfloat16 or all",
+		"bench -d float8":              "f8e5m2 or all",
 		"bench -o xor":                 "avg or all",
 		"bench --algo tree":            "oneshot",
 		"bench --device tpu":           `use "cuda"`,

@@ -80,7 +80,7 @@ func TestKernelsBuildForGPUs(t *testing.T) {
 		{"sm_90", floatSum, 8},
 		{"sm_100", algorithms.Kind{Type: algorithms.BFloat16}, 9},
 	}
-	for typ := range algorithms.BFloat16 + 1 {
+	for typ := range algorithms.Float8E5M2 + 1 {
 		for op := range goccl.Avg + 1 {
 			if n := int(typ) + int(op); level == testenv.Full {
 				builds = append(builds, build{builds[n%3].arch, algorithms.Kind{Type: typ, Op: op}, []int{1, 3, 4, 5, 64}[n%5]})

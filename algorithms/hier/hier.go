@@ -47,9 +47,9 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 
 func (algorithm) Traits() algorithms.Traits { return algorithms.Traits{EqualNodes: true} }
 
-func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error {
-	_, err := g.AcrossNodes(name, pipeBytes)
-	if err == nil && g.Size()*g.VectorBytes() > roundBytes {
+func (algorithm) Check(g *channel.Group, kind algorithms.Kind) error {
+	spec, err := g.AcrossNodes(name, pipeBytes)
+	if err == nil && (g.Size()*g.VectorBytes() > roundBytes || spec.SlotBytes() < kind.Type.PartialVectors()*g.VectorBytes()) {
 		return fmt.Errorf("%w: %d ranks are too many for the scratch of %s; leave the choice to goccl", errors.ErrUnsupported, g.Size(), name)
 	}
 	return err
@@ -90,9 +90,7 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 	if g.NodeRanks() == 1 {
 		return p, nil
 	}
-	if kind.Type.Size() == 2 { // a node's sums travel as float32
-		p.putVectors /= 2
-	}
+	p.putVectors /= kind.Type.PartialVectors() // a node's sums travel unrounded
 	scratch, err := g.Scratch(ctx, name, 3*roundBytes+keptBytes)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,8 @@ package hierpacket
 import (
 	"context"
 	_ "embed"
+	"errors"
+	"fmt"
 
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/channel"
@@ -32,8 +34,11 @@ func (algorithm) Collective() algorithms.Collective { return algorithms.AllReduc
 
 func (algorithm) Traits() algorithms.Traits { return algorithms.Traits{EqualNodes: true} }
 
-func (algorithm) Check(g *channel.Group, _ algorithms.Kind) error {
-	_, err := g.AcrossNodes(name, pipeBytes)
+func (algorithm) Check(g *channel.Group, kind algorithms.Kind) error {
+	spec, err := g.AcrossNodes(name, pipeBytes)
+	if err == nil && spec.SlotBytes() < kind.Type.PartialVectors()*g.VectorBytes() {
+		return fmt.Errorf("%w: %d ranks are too many for the scratch of %s; leave the choice to goccl", errors.ErrUnsupported, g.Size(), name)
+	}
 	return err
 }
 
@@ -62,8 +67,8 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 		return nil, err
 	}
 	ranks, slot := g.NodeRanks(), p.pipes.SlotBytes()/g.VectorBytes()
-	if kind.Type.Size() == 2 && ranks > 1 { // a node's sums travel as float32
-		slot /= 2
+	if ranks > 1 { // a node's sums travel unrounded
+		slot /= kind.Type.PartialVectors()
 	}
 	// The mailbox takes a round of terms, a round of results, and a token from each rank.
 	p.shareVectors = min(slot, (p.mailbox.Slots()-ranks)/2/ranks)

@@ -62,6 +62,8 @@ func lack(kind algorithms.Kind) string {
 	float := half || kind.Type == algorithms.Float32 || kind.Type == algorithms.Float64
 	extreme := kind.Op == algorithms.Min || kind.Op == algorithms.Max
 	switch {
+	case kind.Type == algorithms.Float8E4M3 || kind.Type == algorithms.Float8E5M2:
+		return "no switch sums 8-bit floats in float32"
 	case kind.Type.Size() < 2:
 		return "a switch has no 8-bit integers"
 	case kind.Op == algorithms.Prod:

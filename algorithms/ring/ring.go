@@ -64,8 +64,8 @@ func (a algorithm) Prepare(ctx context.Context, g *channel.Group, kind algorithm
 	if p.shaper.OnHost() {
 		p.slotVectors = hostSlotBytes / g.VectorBytes()
 	}
-	if kind.Type.Size() == 2 && size > 2 { // sums of several terms travel as float32
-		p.slotVectors /= 2
+	if size > 2 { // sums of several terms travel unrounded
+		p.slotVectors /= kind.Type.PartialVectors()
 	}
 	return p, nil
 }

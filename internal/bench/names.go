@@ -46,6 +46,8 @@ var elements = []element{
 	elementOf[float32]("float", 1<<24),
 	elementOf[float64]("double", 1<<24),
 	elementOf[goccl.BFloat16]("bfloat16", 256),
+	elementOf[goccl.Float8E4M3]("f8e4m3", 16),
+	elementOf[goccl.Float8E5M2]("f8e5m2", 8),
 }
 
 var ops = []goccl.Op{goccl.Sum, goccl.Prod, goccl.Max, goccl.Min, goccl.Avg}

@@ -2,7 +2,7 @@
 //
 // Inputs are whole numbers so small that every partial result is exact, in any order.
 #include <goccl/atomic.h>
-#include <goccl/half.h>
+#include <goccl/float8.h>
 
 using namespace goccl;
 using T = GOCCL_TYPE;
@@ -36,6 +36,8 @@ GOCCL_INLINE E quotient(int value, int divisor, E*) {
 }
 GOCCL_INLINE Float16 quotient(int value, int divisor, Float16*) { return Float16::narrow(float(value) / divisor); }
 GOCCL_INLINE BFloat16 quotient(int value, int divisor, BFloat16*) { return BFloat16::narrow(float(value) / divisor); }
+GOCCL_INLINE Float8E4M3 quotient(int value, int divisor, Float8E4M3*) { return Float8E4M3::narrow(float(value) / divisor); }
+GOCCL_INLINE Float8E5M2 quotient(int value, int divisor, Float8E5M2*) { return Float8E5M2::narrow(float(value) / divisor); }
 
 template <int Bytes> struct Word;
 template <> struct Word<1> { using Type = u8; };

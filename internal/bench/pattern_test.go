@@ -26,6 +26,10 @@ func TestCheckerAgreesWithGo(t *testing.T) {
 		func(x float64) goccl.Float16 { return goccl.NewFloat16(float32(x)) })
 	holdChecker(t, func(x goccl.BFloat16) float64 { return float64(x.Float32()) },
 		func(x float64) goccl.BFloat16 { return goccl.NewBFloat16(float32(x)) })
+	holdChecker(t, func(x goccl.Float8E4M3) float64 { return float64(x.Float32()) },
+		func(x float64) goccl.Float8E4M3 { return goccl.NewFloat8E4M3(float32(x)) })
+	holdChecker(t, func(x goccl.Float8E5M2) float64 { return float64(x.Float32()) },
+		func(x float64) goccl.Float8E5M2 { return goccl.NewFloat8E5M2(float32(x)) })
 }
 
 // holdChecker reduces the checker's inputs in Go, rounding at every step as a ring would. The
@@ -73,7 +77,7 @@ func holdChecker[T goccl.Element](t *testing.T, widen func(T) float64, narrow fu
 				}
 				ok(b.out.CopyFrom(result))
 				expectWrong(0)
-				result[count-1] = narrow(widen(result[count-1]) - 1)
+				result[count-1] = narrow(-1 - widen(result[count-1]))
 				ok(b.out.CopyFrom(result))
 				expectWrong(1)
 			}

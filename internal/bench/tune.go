@@ -9,6 +9,7 @@ import (
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/internal/choice/builtin"
 	"github.com/goccl/goccl/internal/choice/tuning"
 )
 
@@ -119,7 +120,7 @@ func (t *tuner) run(ctx context.Context) (err error) {
 func (t *tuner) grids() (grids [][]*candidate) {
 	g := t.comm.Group()
 	for _, a := range algorithms.All(algorithms.AllReduce) {
-		if a.Check(g, algorithms.Kind{Type: t.checker.typ}) != nil || t.emulates(a.Name()) {
+		if builtin.Check(a, g, algorithms.Kind{Type: t.checker.typ}) != nil || t.emulates(a.Name()) {
 			continue
 		}
 		var grid []*candidate

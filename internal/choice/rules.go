@@ -5,6 +5,7 @@ import (
 
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/internal/choice/builtin"
 	"github.com/goccl/goccl/internal/choice/tuning"
 )
 
@@ -48,7 +49,7 @@ func (r *rules) list(key Key, symmetric bool) []rule {
 // refuses reports whether the key's algorithm exists, and cannot run such calls.
 func (r *rules) refuses(key Key) bool {
 	a, err := algorithms.Lookup(key.Collective, key.Algorithm)
-	return err == nil && a.Check(r.g, key.Kind) != nil
+	return err == nil && builtin.Check(a, r.g, key.Kind) != nil
 }
 
 // upTo returns a copy of list that covers no more than limit.

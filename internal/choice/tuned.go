@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/internal/choice/builtin"
 	"github.com/goccl/goccl/internal/choice/tuning"
 )
 
@@ -106,7 +107,7 @@ func (r *rules) checkResult(key Key, result *tuning.Result, defaults []algorithm
 	if r.Deterministic && !slices.ContainsFunc(defaults, func(d algorithms.Rule) bool { return d.Algorithm == a.Name() }) {
 		return errors.New("with Deterministic set, its bits may differ from those of the default algorithms")
 	}
-	return a.Check(r.g, key.Kind)
+	return builtin.Check(a, r.g, key.Kind)
 }
 
 // passOver warns, on the rank that has the file, once for each algorithm and cause.

@@ -8,6 +8,7 @@ package builtin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/goccl/goccl/algorithms"
@@ -20,6 +21,7 @@ import (
 	"github.com/goccl/goccl/algorithms/packet"
 	"github.com/goccl/goccl/algorithms/pointtopoint"
 	"github.com/goccl/goccl/algorithms/ring"
+	"github.com/goccl/goccl/channel"
 	"github.com/goccl/goccl/internal/group/scratch"
 )
 
@@ -66,10 +68,30 @@ func Register() error {
 // own returns nil for a user's algorithm from the registry.
 func own(a algorithms.Algorithm) algorithm { return registered[id{a.Collective(), a.Name()}] }
 
+// Has reports whether an algorithm from the registry is built in.
+func Has(a algorithms.Algorithm) bool {
+	return own(a) != nil || id{a.Collective(), a.Name()} == transfersID
+}
+
+// Check is the Check of an algorithm from the registry. It keeps 8-bit floats from a program's
+// algorithm that may have been written without them in mind.
+func Check(a algorithms.Algorithm, g *channel.Group, kind algorithms.Kind) error {
+	if !Knows(a, kind.Type) {
+		return fmt.Errorf("%w: the algorithm %q for %v does not say that it takes %v; set Float8 in its Traits, or use another",
+			errors.ErrUnsupported, a.Name(), a.Collective(), kind.Type)
+	}
+	return a.Check(g, kind)
+}
+
+// Knows reports whether an algorithm from the registry may be asked about a type.
+func Knows(a algorithms.Algorithm, t algorithms.Type) bool {
+	return t != algorithms.Float8E4M3 && t != algorithms.Float8E5M2 || Has(a) || algorithms.TraitsOf(a).Float8
+}
+
 // Context returns the context in which to prepare a. If a is built in, the scratch that it
 // takes there does not count towards the program's limit.
 func Context(ctx context.Context, a algorithms.Algorithm) context.Context {
-	if own(a) == nil && (id{a.Collective(), a.Name()}) != transfersID {
+	if !Has(a) {
 		return ctx
 	}
 	return scratch.BuiltIn(ctx)

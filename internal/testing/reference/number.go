@@ -13,12 +13,19 @@ import (
 // format is a binary floating-point format.
 type format struct{ exponent, fraction int }
 
+// e4m3 has no infinity. Its top exponent holds numbers too, and NaN only with a fraction of all ones.
+var e4m3 = format{4, 3}
+
 func formatOf(t algorithms.Type) (f format, floating bool) {
 	switch t {
 	case algorithms.Float16:
 		return format{5, 10}, true
 	case algorithms.BFloat16:
 		return format{8, 7}, true
+	case algorithms.Float8E4M3:
+		return e4m3, true
+	case algorithms.Float8E5M2:
+		return format{5, 2}, true
 	case algorithms.Float32:
 		return format{8, 23}, true
 	case algorithms.Float64:
@@ -27,9 +34,24 @@ func formatOf(t algorithms.Type) (f format, floating bool) {
 	return format{}, false
 }
 
-func (f format) bias() int        { return 1<<(f.exponent-1) - 1 }
-func (f format) sign() uint64     { return 1 << (f.exponent + f.fraction) }
-func (f format) infinity() uint64 { return (1<<f.exponent - 1) << f.fraction }
+func (f format) bias() int    { return 1<<(f.exponent-1) - 1 }
+func (f format) sign() uint64 { return 1 << (f.exponent + f.fraction) }
+
+// infinity returns the greatest value, which for e4m3 is finite.
+func (f format) infinity() uint64 {
+	if f == e4m3 {
+		return f.sign() - 2
+	}
+	return (1<<f.exponent - 1) << f.fraction
+}
+
+// overflow returns what a finite number that is too large becomes. 8-bit floats saturate.
+func (f format) overflow() uint64 {
+	if f.sign() == 0x80 && f != e4m3 {
+		return f.infinity() - 1
+	}
+	return f.infinity()
+}
 
 func (f format) decode(bits uint64) float64 {
 	switch f.fraction {
@@ -43,7 +65,7 @@ func (f format) decode(bits uint64) float64 {
 	switch {
 	case magnitude > f.infinity():
 		return math.NaN()
-	case magnitude == f.infinity():
+	case magnitude == f.infinity() && f != e4m3:
 		x = math.Inf(1)
 	case magnitude < one:
 		x = math.Ldexp(float64(magnitude), 1-f.bias()-f.fraction)
@@ -79,7 +101,19 @@ func (f format) encode(x float64) (bits uint64) {
 	exponent = max(exponent-1, 1-f.bias())
 	// The leading one of steps, or its carry, completes the exponent's field.
 	steps := uint64(math.RoundToEven(math.Ldexp(x, f.fraction-exponent)))
-	return bits | min(uint64(exponent+f.bias()-1)<<f.fraction+steps, f.infinity())
+	return bits | min(uint64(exponent+f.bias()-1)<<f.fraction+steps, f.overflow())
+}
+
+// Round returns the float of type t that is nearest to x.
+func Round(t algorithms.Type, x float64) uint64 {
+	f, _ := formatOf(t)
+	return f.encode(x)
+}
+
+// Value returns what the bits of a float of type t stand for.
+func Value(t algorithms.Type, bits uint64) float64 {
+	f, _ := formatOf(t)
+	return f.decode(bits)
 }
 
 func signed(t algorithms.Type) bool {

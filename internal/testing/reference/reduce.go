@@ -6,7 +6,7 @@ import (
 	"github.com/goccl/goccl/algorithms"
 )
 
-// Reduce combines terms in their order: 16-bit floats in float32, with one rounding at the end.
+// Reduce combines terms in their order: floats of 16 and 8 bits in float32, with one rounding at the end.
 func Reduce(kind algorithms.Kind, terms []uint64) uint64 {
 	f, floating := formatOf(kind.Type)
 	switch {

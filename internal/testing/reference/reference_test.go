@@ -48,6 +48,12 @@ func TestReduce(t *testing.T) {
 		{a.Float16, a.Sum, []uint64{0x8000, 0x8000}, 0x8000},
 		{a.Float16, a.Min, []uint64{0, 0x8000}, 0x8000},
 		{a.Float16, a.Max, []uint64{0x7e00, 0x7c00}, 0x7fff},
+		{a.Float8E4M3, a.Sum, []uint64{0x58, 0x38, 0x38}, 0x59}, // 16 + 1 + 1, rounded once
+		{a.Float8E4M3, a.Sum, []uint64{0xfe, 0xfe}, 0xfe},       // -448 saturates
+		{a.Float8E4M3, a.Avg, []uint64{0x7e, 0x78}, 0x7b},       // 448 and 256
+		{a.Float8E4M3, a.Min, []uint64{0xff, 0x01}, 0x7f},
+		{a.Float8E5M2, a.Prod, []uint64{0x7b, 0x40}, 0x7b}, // 57,344 saturates
+		{a.Float8E5M2, a.Sum, []uint64{0x7c, 0xfb}, 0x7c},  // infinity does not
 	} {
 		if got := Reduce(a.Kind{Type: test.typ, Op: test.op}, test.terms); got != test.want {
 			t.Errorf("%v of %v %#x is %#x, want %#x", test.op, test.typ, test.terms, got, test.want)

@@ -14,10 +14,11 @@ namespace detail {
 
 // The call's type and op, numbered as in package algorithms. Call::run sets them for its block.
 struct Kind {
-  enum Type : u8 { int8, uint8, int32, uint32, int64, uint64, float16, float32, float64, bfloat16 } type;
+  enum Type : u8 { int8, uint8, int32, uint32, int64, uint64, float16, float32, float64, bfloat16, e4m3, e5m2 } type;
   enum Op : u8 { sum, prod, min, max, avg } op;
 
-  GOCCL_INLINE bool half() const { return type == float16 || type == bfloat16; }
+  GOCCL_INLINE bool float8() const { return type >= e4m3; }
+  GOCCL_INLINE bool shortFloat() const { return type == float16 || type >= bfloat16; }
   GOCCL_INLINE bool integer() const { return type <= uint64; }
   GOCCL_INLINE bool inFloat() const { return !integer() && type != float64; }
   GOCCL_INLINE bool adds() const { return op == sum || op == avg; }
@@ -79,7 +80,8 @@ GOCCL_INLINE u64 finishWord(Kind kind, u64 word, int ranks) {
   });
 }
 
-// The bits of an Accumulator of the call's kind. Only 16-bit floats use the second part.
+// The bits of an Accumulator of the call's kind, or half of them for 8-bit floats. Only floats of 16 and
+// 8 bits use the second part.
 struct Wide {
   Vector part[2];
 };
@@ -94,7 +96,7 @@ GOCCL_INLINE Wide eachWord(Kind kind, const Wide& a, const Wide& b, F f) {
   Words x = bitCast<Words>(a), y = bitCast<Words>(b);
   GOCCL_NO_UNROLL
   for (int i = 0; i < words; ++i) {  // rotate the words: a variable index would move them to local memory
-    const u64 result = i < words / 2 || kind.half() ? f(x.word[0], y.word[0]) : 0;
+    const u64 result = i < words / 2 || kind.shortFloat() ? f(x.word[0], y.word[0]) : 0;
     GOCCL_UNROLL
     for (int j = 1; j < words; ++j) x.word[j - 1] = x.word[j], y.word[j - 1] = y.word[j];
     x.word[words - 1] = result;
@@ -117,8 +119,45 @@ GOCCL_INLINE Vector narrowAs(const Wide& wide) {
   return bitCast<Boxed>(wide).sum.result(1);
 }
 
+// A vector of 8-bit floats is too much for one Wide, and a larger Wide would slow every other type. So
+// each half of such a vector gets its own. The functions below see only the first half of a vector.
+struct Halves {
+  struct {
+    u32 word[vectorBytes / 8];
+  } first, second;
+};
+
+GOCCL_INLINE Vector secondHalf(const Vector& v) { return bitCast<Vector>(Halves{bitCast<Halves>(v).second, {}}); }
+
+GOCCL_INLINE Vector joinHalves(const Vector& a, const Vector& b) {
+  return bitCast<Vector>(Halves{bitCast<Halves>(a).first, bitCast<Halves>(b).first});
+}
+
+struct Floats {
+  float lane[vectorBytes / 2];
+};
+
+template <class T>
+GOCCL_INLINE Wide widenBytes(const Vector& v) {
+  const auto in = bitCast<Lanes<T>>(v);
+  Floats out;
+  GOCCL_UNROLL
+  for (int j = 0; j < vectorBytes / 2; ++j) out.lane[j] = in.lane[j].widen();
+  return bitCast<Wide>(out);
+}
+
+template <class T>
+GOCCL_INLINE Vector narrowBytes(const Wide& wide) {
+  const auto in = bitCast<Floats>(wide);
+  Lanes<T> out = {};
+  GOCCL_UNROLL
+  for (int j = 0; j < vectorBytes / 2; ++j) out.lane[j] = T::narrow(in.lane[j]);
+  return bitCast<Vector>(out);
+}
+
 static __device__ __noinline__ Wide widenAny(Vector v) {
   const Kind::Type type = callKind().type;
+  if (GOCCL_RARELY(callKind().float8())) return type == Kind::e4m3 ? widenBytes<Float8E4M3>(v) : widenBytes<Float8E5M2>(v);
   return type == Kind::float16 ? widenAs<Float16>(v) : type == Kind::bfloat16 ? widenAs<BFloat16>(v) : Wide{{v, Vector{}}};
 }
 
@@ -140,10 +179,17 @@ static __device__ __noinline__ Vector finishAny(Wide wide, int ranks) {
   if (kind.op == Kind::avg || kind.type == Kind::float64) wide = eachWord(kind, wide, wide, [&](u64 x, u64) { return finishWord(kind, x, ranks); });
   if (kind.type == Kind::float16) return narrowAs<Float16>(wide);
   if (kind.type == Kind::bfloat16) return narrowAs<BFloat16>(wide);
+  if (GOCCL_RARELY(kind.float8())) return kind.type == Kind::e4m3 ? narrowBytes<Float8E4M3>(wide) : narrowBytes<Float8E5M2>(wide);
   if (kind.type != Kind::float32) return wide.part[0];
   Accumulator<float, Sum> sum;
   sum.set(wide.part[0]);
   return sum.result(1);
+}
+
+// Accumulator::take for a second half. It is slower than two calls, but shorter wherever it is used.
+static __device__ __noinline__ Wide takeHalf(int term, Wide sum, Vector v) {
+  const Wide next = widenAny(v);
+  return term == 0 ? next : combineAny(sum, next);
 }
 
 }  // namespace detail
@@ -151,17 +197,32 @@ static __device__ __noinline__ Vector finishAny(Wide wide, int ranks) {
 template <>
 class Accumulator<u8, AnyOp> {
  public:
-  GOCCL_INLINE void set(const Vector& v) { wide = detail::widenAny(v); }
-  GOCCL_INLINE void add(const Vector& v) { merge({detail::widenAny(v)}); }
-  GOCCL_INLINE void merge(const Accumulator& other) { wide = detail::combineAny(wide, other.wide); }
-  GOCCL_INLINE Vector result(int ranks) const { return detail::finishAny(wide, ranks); }
-
-  GOCCL_INLINE void take(int term, const Vector& v) {
-    const Accumulator next{detail::widenAny(v)};
-    term == 0 ? void(*this = next) : merge(next);
+  GOCCL_INLINE void set(const Vector& v) {
+    wide = detail::widenAny(v);
+    if (twice()) rest = detail::widenAny(detail::secondHalf(v));
   }
 
-  detail::Wide wide;
+  GOCCL_INLINE void add(const Vector& v) { take(1, v); }
+
+  GOCCL_INLINE void merge(const Accumulator& other) {
+    wide = detail::combineAny(wide, other.wide);
+    if (twice()) rest = detail::combineAny(rest, other.rest);
+  }
+
+  GOCCL_INLINE Vector result(int ranks) const {
+    const Vector v = detail::finishAny(wide, ranks);
+    return twice() ? detail::joinHalves(v, detail::finishAny(rest, ranks)) : v;
+  }
+
+  GOCCL_INLINE void take(int term, const Vector& v) {
+    const detail::Wide next = detail::widenAny(v);
+    wide = term == 0 ? next : detail::combineAny(wide, next);
+    if (twice()) rest = detail::takeHalf(term, rest, detail::secondHalf(v));
+  }
+
+  static GOCCL_INLINE bool twice() { return GOCCL_RARELY(detail::callKind().float8()); }
+
+  detail::Wide wide, rest = {};  // rest is for the second half of 8-bit floats
 };
 
 template <>
@@ -171,17 +232,22 @@ struct Partials<u8, AnyOp> {
   void* data;
   bool single;
 
-  GOCCL_INLINE u64 bytes(u64 count) const { return count * (!single && wide() ? 2 : 1) * vectorBytes; }
+  GOCCL_INLINE u64 bytes(u64 count) const { return count * (single ? 1 : parts()) * vectorBytes; }
 
   GOCCL_INLINE Sum load(u32 i) const {
-    if (single || !wide()) return of(loadVector(data, i));
-    return {{{loadVector(data, 2 * i), loadVector(data, 2 * i + 1)}}};
+    if (single || parts() == 1) return of(loadVector(data, i));
+    const auto two = [&](u32 at) { return detail::Wide{{loadVector(data, at), loadVector(data, at + 1)}}; };
+    Sum sum;
+    sum.wide = two(parts() * i);
+    if (Sum::twice()) sum.rest = two(4 * i + 2);
+    return sum;
   }
 
   GOCCL_INLINE void store(u32 i, const Sum& sum) const {
-    if (!wide()) return storeVector(data, i, sum.wide.part[0]);
-    storeVector(data, 2 * i, sum.wide.part[0]);
-    storeVector(data, 2 * i + 1, sum.wide.part[1]);
+    const u32 at = parts() * i;
+    storeVector(data, at, sum.wide.part[0]);
+    if (parts() > 1) storeVector(data, at + 1, sum.wide.part[1]);
+    if (Sum::twice()) storeVector(data, at + 2, sum.rest.part[0]), storeVector(data, at + 3, sum.rest.part[1]);
   }
 
   static GOCCL_INLINE Sum of(const Vector& term) {
@@ -199,7 +265,7 @@ struct Partials<u8, AnyOp> {
   }
 
  private:
-  static GOCCL_INLINE bool wide() { return detail::callKind().half(); }
+  static GOCCL_INLINE u32 parts() { return Sum::twice() ? 4 : detail::callKind().shortFloat() ? 2 : 1; }
 };
 
 }  // namespace goccl

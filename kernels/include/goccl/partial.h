@@ -5,8 +5,9 @@
 
 namespace goccl {
 
-// An array of accumulators. Those of 16-bit floats take two vectors each, except in an array of
-// single terms, which holds the elements as they are.
+// An array of accumulators. Those of 16-bit floats take two vectors each and those of 8-bit floats four,
+// except in an array of single terms, which holds the elements as they are. In Go that number is
+// algorithms.Type.PartialVectors.
 template <class T, class Op>
 struct Partials {
   using Sum = Accumulator<T, Op>;

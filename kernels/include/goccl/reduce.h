@@ -1,6 +1,7 @@
 // The ops, and vectors combined by them.
 #pragma once
 
+#include <goccl/float8.h>
 #include <goccl/half.h>
 #include <goccl/vector.h>
 
@@ -29,7 +30,7 @@ struct FloatElement : IntegerElement<T, B> {
 };
 
 template <class T>
-struct HalfElement {
+struct ShortFloatElement {
   using Wide = float;
   static GOCCL_INLINE float widen(T x) { return x.widen(); }
   static GOCCL_INLINE T narrow(float x) { return T::narrow(x); }
@@ -45,8 +46,10 @@ template <> struct Element<long long> : detail::IntegerElement<long long, u64> {
 template <> struct Element<u64> : detail::IntegerElement<u64, u64> {};
 template <> struct Element<float> : detail::FloatElement<float, u32> {};
 template <> struct Element<double> : detail::FloatElement<double, u64> {};
-template <> struct Element<Float16> : detail::HalfElement<Float16> {};
-template <> struct Element<BFloat16> : detail::HalfElement<BFloat16> {};
+template <> struct Element<Float16> : detail::ShortFloatElement<Float16> {};
+template <> struct Element<BFloat16> : detail::ShortFloatElement<BFloat16> {};
+template <> struct Element<Float8E4M3> : detail::ShortFloatElement<Float8E4M3> {};
+template <> struct Element<Float8E5M2> : detail::ShortFloatElement<Float8E5M2> {};
 
 namespace detail {
 
