@@ -7,6 +7,7 @@ import (
 
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/internal/choice"
+	"github.com/goccl/goccl/internal/scaling"
 )
 
 // Args are the arguments of a [Call], as the collective's [algorithms.Definition] names them.
@@ -56,9 +57,15 @@ func (c *Comm) submit(collective algorithms.Collective, typ algorithms.Type, arg
 	if err := d.Check(call); err != nil {
 		return c.errorf("%w", err)
 	}
+	if o.scale.given {
+		if err := c.takeScale(&o.scale); err != nil {
+			return err
+		}
+	}
 	if d.Pairwise {
 		return c.queuePairwise(&o)
 	}
+	signArguments(call, o.scale.given)
 	return c.queue(&o)
 }
 
@@ -133,12 +140,15 @@ func (c *Comm) takeBuffers(d *algorithms.Definition, args *Args) error {
 func (c *Comm) queue(o *Option) error {
 	call := &c.call
 	key, count := choice.Key{Collective: call.Collective, Kind: call.Kind, Algorithm: o.algorithm}, call.Count
-	symmetric := len(call.Buffers) > 0
+	bytes, symmetric := call.Bytes(), len(call.Buffers) > 0
 	for i := range call.Buffers {
 		symmetric = symmetric && call.Buffers[i].Symmetric != nil
 	}
+	if o.scale.given {
+		bytes, symmetric = scaling.Piece(call)
+	}
 	for { // until a choice stands
-		picked := c.chooser.Pick(key, call.Bytes(), symmetric)
+		picked := c.chooser.Pick(key, bytes, symmetric)
 		if call.Tuning = picked.Tuning; o.tuned {
 			call.Tuning = o.tuning
 		}
@@ -150,12 +160,17 @@ func (c *Comm) queue(o *Option) error {
 				return err
 			}
 		}
+		if o.scale.given && !c.scaler.Ready(call.Collective) {
+			if err := c.prepareScaler(call.Collective, c.setUpFor(picked.Algorithm)); err != nil {
+				return err
+			}
+		}
 		c.kernels.Advance(o.stream)
 		if err := c.group.Order(o.stream); err != nil {
 			return err
 		}
-		sign(call, picked.Plan.nameHash)
-		if err := c.launch(picked.Plan); err == nil || o.tuned || !c.chooser.LaunchFailed(picked, err) {
+		signChoice(call, picked.Plan.nameHash)
+		if err := c.launch(picked.Plan, o.scale.given); err == nil || o.tuned || !c.chooser.LaunchFailed(picked, err) {
 			return err
 		}
 		call.Kind, call.Count = key.Kind, count // a plan on the general kernels has turned them into bytes
@@ -169,11 +184,11 @@ func (c *Comm) queuePairwise(o *Option) error {
 		return err
 	}
 	c.call.Tuning, c.call.Signature = o.tuning, signature{}
-	return c.launch(p)
+	return c.launch(p, false)
 }
 
 // launch hands c.call to a plan, and counts it.
-func (c *Comm) launch(p *plan) error {
+func (c *Comm) launch(p *plan, scaled bool) (err error) {
 	call := &c.call
 	call.Dst, call.Src = algorithms.Operand{}, algorithms.Operand{}
 	if len(call.Buffers) > 0 {
@@ -183,7 +198,12 @@ func (c *Comm) launch(p *plan) error {
 		call.Src = call.Buffers[1].Operand
 	}
 	bytes := call.Bytes()
-	if err := p.Launch(call); err != nil {
+	if scaled {
+		err = c.scaler.Launch(call, p.Plan, p.builtIn)
+	} else {
+		err = p.Launch(call)
+	}
+	if err != nil {
 		return c.planError(p, err)
 	}
 	p.used.add(bytes)

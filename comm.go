@@ -14,6 +14,7 @@ import (
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/choice"
 	"github.com/goccl/goccl/internal/choice/builtin"
+	"github.com/goccl/goccl/internal/scaling"
 )
 
 // Comm is one rank's communicator. Its methods, and the collectives, may be called from any
@@ -42,6 +43,7 @@ type Comm struct {
 	call    algorithms.Call // reused, so that a call allocates nothing
 	plans   map[planKey]*plan
 	kernels *builtin.Loader
+	scaler  scaling.Scaler
 	chooser *choice.Chooser[plan]
 	pinned  map[*runtime.Pinner]struct{}
 }

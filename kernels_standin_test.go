@@ -70,6 +70,24 @@ func TestStandInFirstCallPassesAPendingReceive(t *testing.T) {
 	})
 }
 
+// The stand-in also checks the arguments of the kernel that multiplies, for each piece.
+func TestStandInPremultipliesFloat8BesideAPendingReceive(t *testing.T) {
+	t.Setenv("GOCCL_KERNELS", "general") // or the special kernels would be built for nothing
+	ranktest.OnStandIn(t, func(m *fakecuda.Machine, c *goccl.Comm) {
+		const share = 5 << 20
+		b, x, loaded := alloc[goccl.Float8E4M3](t, c, c.Size()*share), alloc[goccl.Float8E4M3](t, c, 1), loadCounter(t, m, c)
+		receivePending(t, m, c, func() {
+			succeeds(t, goccl.Prepare[goccl.Float8E4M3](c, goccl.Sum, goccl.For(algorithms.ReduceScatter), goccl.WithDeviceScale(x)))
+			launches := m.Calls(c.Rank())["cuLaunchKernelEx"]
+			succeeds(t, goccl.ReduceScatter(c, b.Slice(c.Rank()*share, (c.Rank()+1)*share), b, goccl.Sum, goccl.WithDeviceScale(x)))
+			if now := m.Calls(c.Rank())["cuLaunchKernelEx"]; now != launches+4 {
+				t.Errorf("two pieces took %d launches", now-launches)
+			}
+		})
+		loaded(0, "beside a receive")
+	})
+}
+
 // With no cache, the special kernels are at hand only after a wait for the compiler.
 func TestStandInOnlyPrepareAndCaptureWaitForTheCompiler(t *testing.T) {
 	ranktest.OnStandIn(t, func(m *fakecuda.Machine, c *goccl.Comm) {

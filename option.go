@@ -14,6 +14,7 @@ type Option struct {
 	tuning    algorithms.Tuning
 	tuned     bool
 	tag       uint16
+	scale     scale
 
 	collective algorithms.Collective
 	hasFor     bool
@@ -51,6 +52,9 @@ func (o *Option) merge(opts []Option) {
 		o.algorithm, o.tag, o.peers = cmp.Or(next.algorithm, o.algorithm), cmp.Or(next.tag, o.tag), cmp.Or(next.peers, o.peers)
 		if next.tuned {
 			o.tuning, o.tuned = next.tuning, true
+		}
+		if next.scale.given {
+			o.scale = next.scale
 		}
 		if next.hasFor {
 			o.collective = next.collective

@@ -21,6 +21,7 @@ type plan struct {
 	algorithms.Plan
 	label    string // for errors
 	nameHash uint64
+	builtIn  bool
 	used     tally
 }
 
@@ -35,6 +36,7 @@ func (k planKey) String() string {
 //
 // [For] names another collective. One that does not reduce ignores op, and one with no buffers, such
 // as Barrier, ignores T too. For a pairwise one, only the ranks in [WithPeers] take part.
+// With [WithScale] or [WithDeviceScale] it prepares premultiplied sums too, for any scalar.
 func Prepare[T Element](c *Comm, op Op, opts ...Option) error {
 	if err := c.enter(); err != nil {
 		return err
@@ -47,13 +49,19 @@ func Prepare[T Element](c *Comm, op Op, opts ...Option) error {
 		return err
 	}
 	key := planKey{o.collective, d.Kind(TypeOf[T](), op), o.algorithm}
+	if err := o.scale.check(key.collective, key.kind); err != nil {
+		return c.errorf("%w", err)
+	}
 	switch {
 	case d.Pairwise:
 		return c.connect(key, o.peers)
 	case o.peers != nil:
 		return c.errorf("every rank takes part in %s; leave WithPeers out", d.Name)
 	}
-	return c.prepareAll(key.collective, key.kind, key.algorithm)
+	if err := c.prepareAll(key.collective, key.kind, key.algorithm); err != nil || !o.scale.given {
+		return err
+	}
+	return c.prepareScaler(key.collective, c.group.SetUp)
 }
 
 // prepareAll prepares the named algorithm or, if none is named, every one that may be chosen.
@@ -92,7 +100,7 @@ func (c *Comm) prepare(key planKey, setUp setUpFunc, patient bool) (*plan, error
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{label: key.algorithm, nameHash: hashNames(key.collective, key.algorithm)}
+	p := &plan{label: key.algorithm, nameHash: hashNames(key.collective, key.algorithm), builtIn: builtin.Has(algorithm)}
 	err = setUp(context.Background(), key.String(), func(ctx context.Context) (err error) {
 		if p.Plan, err = c.kernels.Prepare(ctx, algorithm, key.kind, patient); err == nil && p.Plan == nil {
 			err = errors.New("the algorithm's Prepare returned no plan")
@@ -126,13 +134,17 @@ func (c *Comm) prepareFor(picked *choice.Choice[plan]) (err error) {
 	if err := choice.CheckTuning(picked.Tuning); err != nil {
 		return c.errorf("the selector's rule for %s: %w", picked.Algorithm, err)
 	}
-	call := &c.call
-	setUp := func(ctx context.Context, what string, do func(context.Context) error) error {
-		sign(call, hashNames(call.Collective, picked.Algorithm))
+	picked.Plan, err = c.prepare(planKey{c.call.Collective, c.call.Kind, picked.Algorithm}, c.setUpFor(picked.Algorithm), false)
+	return err
+}
+
+// setUpFor makes set-ups on behalf of c.call, which this algorithm is about to run.
+func (c *Comm) setUpFor(algorithm string) setUpFunc {
+	return func(ctx context.Context, what string, do func(context.Context) error) error {
+		call := &c.call
+		signChoice(call, hashNames(call.Collective, algorithm))
 		return c.group.SetUpFor(ctx, call.Stream, call.Signature, what, do)
 	}
-	picked.Plan, err = c.prepare(planKey{call.Collective, call.Kind, picked.Algorithm}, setUp, false)
-	return err
 }
 
 // preparePairwise returns a key's plan, which this rank makes alone if need be.

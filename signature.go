@@ -30,7 +30,7 @@ const (
 )
 
 // The fields of wordWhat begin at these bits.
-const typeBit, opBit, rootBit, tagBit = 8, 16, 24, 48
+const scaledBit, typeBit, opBit, rootBit, tagBit = 0, 8, 16, 24, 48
 
 const tuningBits = choice.TuningBits
 
@@ -43,16 +43,26 @@ func bufferWords(params, buffers int) (first, spelled int) {
 	return first, (words - 1 - first) / 2
 }
 
-// sign sets a call's signature. names is from hashNames.
-func sign(call *algorithms.Call, names uint64) {
+// signChoice completes a call's signature with its tuning and with names, which is from hashNames.
+func signChoice(call *algorithms.Call, names uint64) {
 	s, t := &call.Signature, &call.Tuning
-	*s = signature{}
-	s[wordWhat] = uint64(call.Type)<<typeBit | uint64(call.Op)<<opBit | uint64(call.Root)<<rootBit | uint64(call.Tag)<<tagBit
-	s[wordCount], s[wordNames] = uint64(call.Count), names
+	s[wordNames] = names
 	s[wordTuning] = uint64(t.Blocks | t.Threads<<tuningBits | t.Depth<<(2*tuningBits) | t.Width<<(3*tuningBits))
 	if t.ReadOnly {
 		s[wordTuning] |= 1 << (4 * tuningBits)
 	}
+}
+
+// signArguments begins a call's signature with what the caller gave. The pieces of a premultiplied
+// sum all keep it, so the first shows any disagreement about the whole.
+func signArguments(call *algorithms.Call, scaled bool) {
+	s := &call.Signature
+	*s = signature{}
+	s[wordWhat] = uint64(call.Type)<<typeBit | uint64(call.Op)<<opBit | uint64(call.Root)<<rootBit | uint64(call.Tag)<<tagBit
+	if scaled {
+		s[wordWhat] |= 1 << scaledBit
+	}
+	s[wordCount] = uint64(call.Count)
 	params := 0
 	add := func(bits uint32) {
 		s[wordParams+params/2] |= uint64(bits) << (params % 2 * 32)
@@ -76,7 +86,7 @@ func sign(call *algorithms.Call, names uint64) {
 	}
 }
 
-// describe undoes sign, for errors and traces.
+// describe puts a signature into words, for errors and traces.
 func describe(s signature) string {
 	if s[wordWhat] == watch.TransferMark { // one end of a transfer, in any pairwise collective
 		return algorithms.Stamp(s[wordCount]).String()
@@ -100,6 +110,9 @@ func describeCall(s signature, d *algorithms.Definition, algorithm string) strin
 	}
 	if d.Reduces {
 		addf("%v", Op(what>>opBit))
+	}
+	if what>>scaledBit&1 != 0 {
+		addf("premultiplied")
 	}
 	if d.Rooted {
 		addf("root %d", what%(1<<tagBit)>>rootBit)

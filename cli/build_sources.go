@@ -9,6 +9,7 @@ import (
 	"github.com/goccl/goccl/device"
 	"github.com/goccl/goccl/internal/bench"
 	"github.com/goccl/goccl/internal/choice/builtin"
+	"github.com/goccl/goccl/internal/scaling"
 	"github.com/goccl/goccl/jit"
 )
 
@@ -47,6 +48,8 @@ func (s *selection) sources(target device.Target) ([]jit.Source, error) {
 	var sources []jit.Source
 	if slices.Contains(collectives, general) && target.Kind == device.CUDA {
 		sources = builtin.GeneralSources(target, true)
+	} else if slices.Contains(collectives, general) {
+		sources = []jit.Source{scaling.Source()} // the host needs no other, but this one has no special form
 	}
 	if slices.Contains(collectives, benchmarks) {
 		sources = append(sources, bench.Sources(kinds)...)

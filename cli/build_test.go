@@ -124,7 +124,7 @@ func TestBuildSelection(t *testing.T) {
 
 func TestBuildIncludesTheGeneralKernels(t *testing.T) {
 	for target, want := range map[string]bool{"sm_90": true, "host": false} {
-		if out := expect(t, command(t, "build --dry-run --target "+target), 0); strings.Contains(out, "ring.cu -DGOCCL_GENERAL=1") != want {
+		if out := expect(t, command(t, "build --dry-run --target "+target), 0, "scale.cu"); strings.Contains(out, "ring.cu -DGOCCL_GENERAL=1") != want {
 			t.Errorf("for %s, want general kernels: %v; got\n%s", target, want, out)
 		}
 	}

@@ -13,13 +13,13 @@ import (
 const (
 	meshThreads = 512
 	warp        = 32
-	// The memory grows by a step for every 1,024 ranks, up to what all-reduce's algorithms and the
-	// transfers leave of 64 MiB. In the very largest jobs the transfers leave more.
+	// The memory grows by a step for every 1,024 ranks, up to what all-reduce's algorithms, premultiplied
+	// sums and the transfers leave of 64 MiB. In the very largest jobs the transfers leave more.
 	leastMeshBytes = 8 << 20
 	meshStepBytes  = 6 << 20
 	meshStepRanks  = 1024
-	mostMeshBytes  = 24 << 20
-	hugeMeshBytes  = 30 << 20
+	mostMeshBytes  = 20 << 20
+	hugeMeshBytes  = 29 << 20
 	hugeRanks      = 1 << 15
 	// With four slots a credit can travel with a message. In larger jobs four would make messages too small.
 	deepSlots     = 4

@@ -5,6 +5,7 @@ import (
 
 	"github.com/goccl/goccl/algorithms/pointtopoint"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/scaling"
 	"github.com/goccl/goccl/transport"
 )
 
@@ -21,7 +22,7 @@ func TestBothMeshesServeEveryJobThatCanJoin(t *testing.T) {
 		for _, kind := range []device.Kind{device.Host, device.CUDA} {
 			_, share := collectives.Fit(job, kind)
 			_, message := transfers.Fit(job, kind)
-			if total := collectives.Bytes + transfers.Bytes + transfers.Extra + table + allReduceBytes; share == 0 || message == 0 || total > 64<<20 {
+			if total := collectives.Bytes + transfers.Bytes + transfers.Extra + table + allReduceBytes + scaling.StagingBytes(ranks); share == 0 || message == 0 || total > 64<<20 {
 				t.Fatalf("%d ranks on %v have messages of %d and %d bytes, and %d of scratch in all", ranks, kind, share, message, total)
 			}
 		}

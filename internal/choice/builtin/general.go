@@ -7,6 +7,7 @@ import (
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/algorithms/pointtopoint"
 	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/scaling"
 	"github.com/goccl/goccl/jit"
 )
 
@@ -34,5 +35,5 @@ func GeneralSources(target device.Target, withSwitch bool) []jit.Source {
 			sources = append(sources, generalSource(a.(algorithm), target))
 		}
 	}
-	return append(sources, pointtopoint.Source())
+	return append(sources, pointtopoint.Source(), scaling.Source())
 }

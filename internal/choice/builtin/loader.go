@@ -142,7 +142,15 @@ func (l *Loader) choose(ctx context.Context, p *plan, a algorithm, kind algorith
 		return p.fill(general), nil
 	}
 	l.g.Logger().Debug("waiting for a special kernel, for want of a general one", "algorithm", a.Name(), "cause", err)
-	src := l.source(a, kind)
+	return l.Load(ctx, l.source(a, kind))
+}
+
+// Load returns a source's kernels, inside a set-up. Unless Preload has them, it waits for the compiler
+// and for a quiet GPU.
+func (l *Loader) Load(ctx context.Context, src jit.Source) ([]device.Kernel, error) {
+	if kernels := l.generals[keyOf(src)]; kernels != nil {
+		return kernels, nil
+	}
 	image, err := l.g.Build(ctx, src)
 	if err != nil {
 		return nil, err
