@@ -106,7 +106,8 @@ func (c *call) shape() shape {
 	if c.kind == C.GOCCL_SEND || c.kind == C.GOCCL_RECV {
 		return shape{kind: int(c.kind), peer: int(c.peer)}
 	}
-	return shape{int(c.kind), int(c.datatype), int(c.op), int(c.peer), uint64(c.count), c.src == c.dst}
+	op := min(int(c.op), C.GOCCL_FIRST_MADE_OP) // premultiplied sums are alike, whatever their scalars
+	return shape{int(c.kind), int(c.datatype), op, int(c.peer), uint64(c.count), c.src == c.dst}
 }
 
 func (f *familiar) hasAll(j *job) bool {

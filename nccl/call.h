@@ -31,6 +31,9 @@ enum goccl_kind {
   GOCCL_REGISTER,
   GOCCL_WINDOW_POINTER,
   GOCCL_DEREGISTER,
+  GOCCL_CREATE_OP,
+  GOCCL_FIND_OP,
+  GOCCL_DESTROY_OP,
   GOCCL_ALLOC,
   GOCCL_FREE,
   GOCCL_PARAM,
@@ -63,7 +66,8 @@ enum goccl_kind {
 enum {
   GOCCL_UNSET = INT32_MIN,
   GOCCL_CURRENT_DEVICE = -1,
-  GOCCL_PREMUL_SUM = 5,  // the op that a refused ncclRedOpCreatePreMulSum leaves
+  GOCCL_FIRST_MADE_OP = 5,  // the ops below it are NCCL's own
+  GOCCL_NO_OP = INT32_MAX,  // is never made
 };
 
 // The fields of an ncclConfig_t that mean something to goccl. A number may be GOCCL_UNSET.
@@ -77,6 +81,14 @@ struct goccl_identity {
   uint64_t hash;  // equal on all ranks of a communicator
 };
 
+// What the op of a premultiplied sum stands for.
+struct goccl_scalar {
+  int known;  // 0 if the op is no such thing
+  int datatype;
+  uintptr_t address;  // on the device; if it is 0, the scalar is in the low bytes of bits
+  uint64_t bits;
+};
+
 struct goccl_call {
   const char *name;  // of the NCCL function
   enum goccl_kind kind;
@@ -88,8 +100,9 @@ struct goccl_call {
   uintptr_t event;  // to record at the launch, or 0
   size_t count;
   int datatype, op, peer;  // peer is also the root
+  struct goccl_scalar scalar;
 
-  const void *id;
+  const void *id, *value;  // value is a scalar on the host
   int rank, size, device, color, key, flags;
   struct goccl_config config;
 };

@@ -15,27 +15,31 @@ type queueFunc = func(goccl.Option) error
 // datatypes is indexed by ncclDataType_t.
 var datatypes = []struct {
 	size   int
-	reduce func(*call, *comm, goccl.Op) (queueFunc, error)
+	reduce func(*call, *comm) (queueFunc, error)
 }{
 	{1, reduction[int8]}, {1, reduction[uint8]},
 	{4, reduction[int32]}, {4, reduction[uint32]},
 	{8, reduction[int64]}, {8, reduction[uint64]},
 	{2, reduction[goccl.Float16]}, {4, reduction[float32]}, {8, reduction[float64]}, {2, reduction[goccl.BFloat16]},
-	{1, nil}, {1, nil}, // the 8-bit floats
+	{1, reduction[goccl.Float8E4M3]}, {1, reduction[goccl.Float8E5M2]},
 }
 
-// ops is indexed by ncclRedOp_t.
-var ops = []goccl.Op{goccl.Sum, goccl.Prod, goccl.Max, goccl.Min, goccl.Avg}
+func (c *call) elementSize() (int, error) {
+	if c.datatype < 0 || int(c.datatype) >= len(datatypes) {
+		return 0, invalidArgument("%d is not an ncclDataType_t", c.datatype)
+	}
+	return datatypes[c.datatype].size, nil
+}
 
 // bytes checks the call's type, count and peer, and returns the size of count elements.
 func (c *call) bytes(m *comm) (int, error) {
-	if c.datatype < 0 || int(c.datatype) >= len(datatypes) {
-		return 0, invalidArgument("%d is not an ncclDataType_t", c.datatype)
+	size, err := c.elementSize()
+	if err != nil {
+		return 0, err
 	}
 	if c.peer < 0 || int(c.peer) >= m.Size() {
 		return 0, invalidArgument("there is no rank %d; name one from 0 to %d", c.peer, m.Size()-1)
 	}
-	size := datatypes[c.datatype].size
 	if c.count > C.size_t(math.MaxInt/size/m.Size()) {
 		return 0, invalidArgument("%d elements do not fit in memory; check the count", c.count)
 	}
@@ -89,29 +93,24 @@ func (c *call) collective(m *comm) (queueFunc, error) {
 	if c.kind > C.GOCCL_REDUCE {
 		return c.copy(m, size)
 	}
-	reduce := datatypes[c.datatype].reduce
-	switch {
-	case c.op == C.GOCCL_PREMUL_SUM:
-		return nil, invalidUsage("a premultiplied sum is not implemented; scale the data first and use ncclSum, or use ncclAvg")
-	case c.op < 0 || int(c.op) >= len(ops):
-		return nil, invalidArgument("%d is not an ncclRedOp_t", c.op)
-	case reduce == nil:
-		return nil, invalidUsage("reducing 8-bit floats is not implemented; convert them to a wider type")
-	}
-	return reduce(c, m, ops[c.op])
+	return datatypes[c.datatype].reduce(c, m)
 }
 
-func reduction[T goccl.Element](c *call, m *comm, op goccl.Op) (queueFunc, error) {
+func reduction[T goccl.Element](c *call, m *comm) (queueFunc, error) {
+	op, scale, err := opOf[T](c, m)
+	if err != nil {
+		return nil, err
+	}
 	switch n := int(c.count); c.kind {
 	case C.GOCCL_ALL_REDUCE:
 		dst, src, err := buffers[T](c, m, n, n)
-		return func(on goccl.Option) error { return goccl.AllReduce(m.Comm, dst, src, op, on) }, err
+		return func(on goccl.Option) error { return goccl.AllReduce(m.Comm, dst, src, op, on, scale) }, err
 	case C.GOCCL_REDUCE_SCATTER:
 		dst, src, err := buffers[T](c, m, n, n*m.Size())
-		return func(on goccl.Option) error { return goccl.ReduceScatter(m.Comm, dst, src, op, on) }, err
+		return func(on goccl.Option) error { return goccl.ReduceScatter(m.Comm, dst, src, op, on, scale) }, err
 	default:
 		dst, src, err := buffers[T](c, m, c.atRoot(m, n), n)
-		return func(on goccl.Option) error { return goccl.Reduce(m.Comm, dst, src, op, int(c.peer), on) }, err
+		return func(on goccl.Option) error { return goccl.Reduce(m.Comm, dst, src, op, int(c.peer), on, scale) }, err
 	}
 }
 

@@ -44,6 +44,7 @@ type comm struct {
 	pending   atomic.Pointer[job] // the last that went on in the background
 	familiar  familiar
 	windows   windows
+	made      madeOps
 }
 
 // clique identifies a communicator: it is equal on all of its ranks.

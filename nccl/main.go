@@ -76,6 +76,8 @@ func (c *call) answer() error {
 		return c.newID(bootstrap.NewLoopbackID)
 	case C.GOCCL_BEGIN_INIT:
 		return c.beginInit()
+	case C.GOCCL_CREATE_OP, C.GOCCL_FIND_OP, C.GOCCL_DESTROY_OP:
+		return c.answerOp()
 	case C.GOCCL_ALLOC:
 		return c.alloc()
 	case C.GOCCL_FREE:

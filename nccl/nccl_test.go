@@ -118,7 +118,7 @@ func TestOneThreadDrivesStandInGPUs(t *testing.T) {
 
 func TestCases(t *testing.T) {
 	cases := program(t, "cases.c")
-	for _, name := range []string{"types", "bad_init", "bad_calls", "aborts", "forks"} {
+	for _, name := range []string{"types", "bad_init", "bad_calls", "made_ops", "aborts", "forks"} {
 		t.Run(name, func(t *testing.T) { run(t, built, onHost(), cases, name) })
 	}
 	t.Run("processes", func(t *testing.T) {

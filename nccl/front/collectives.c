@@ -31,9 +31,9 @@ static int submit_with(const ncclCollConfig_t *given, struct goccl_call *call) {
 #define BUFFERS const void *src, void *dst, size_t count, ncclDataType_t type
 #define WHERE ncclComm_t comm, cudaStream_t stream
 
-COLLECTIVE(ncclAllReduce, MOVE(GOCCL_ALL_REDUCE, src, dst, .op = op), BUFFERS, ncclRedOp_t op, WHERE)
-COLLECTIVE(ncclReduceScatter, MOVE(GOCCL_REDUCE_SCATTER, src, dst, .op = op), BUFFERS, ncclRedOp_t op, WHERE)
-COLLECTIVE(ncclReduce, MOVE(GOCCL_REDUCE, src, dst, .op = op, .peer = root), BUFFERS, ncclRedOp_t op, int root, WHERE)
+COLLECTIVE(ncclAllReduce, with_scalar(MOVE(GOCCL_ALL_REDUCE, src, dst, .op = op)), BUFFERS, ncclRedOp_t op, WHERE)
+COLLECTIVE(ncclReduceScatter, with_scalar(MOVE(GOCCL_REDUCE_SCATTER, src, dst, .op = op)), BUFFERS, ncclRedOp_t op, WHERE)
+COLLECTIVE(ncclReduce, with_scalar(MOVE(GOCCL_REDUCE, src, dst, .op = op, .peer = root)), BUFFERS, ncclRedOp_t op, int root, WHERE)
 COLLECTIVE(ncclAllGather, MOVE(GOCCL_ALL_GATHER, src, dst), BUFFERS, WHERE)
 COLLECTIVE(ncclAlltoAll, MOVE(GOCCL_ALL_TO_ALL, src, dst), BUFFERS, WHERE)
 COLLECTIVE(ncclBroadcast, MOVE(GOCCL_BROADCAST, src, dst, .peer = root), BUFFERS, int root, WHERE)

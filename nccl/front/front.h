@@ -64,6 +64,9 @@ int forked(void);
 // Makes the process close its communicators when it exits.
 void close_at_exit(void);
 
+// Copies into a reduction what its op stands for, since the op may be destroyed before its group ends.
+struct goccl_call *with_scalar(struct goccl_call *call);
+
 // Runs a call now, or at the end of this thread's group.
 int submit(const struct goccl_call *call);
 void group_start(void);

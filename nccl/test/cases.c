@@ -26,6 +26,8 @@ static void types(void) {
       {ncclUint64, -4, 2, INT64_MAX},
       {ncclFloat16, 0x3c00, 0x4400, 0x4100},
       {ncclBfloat16, 0x3f80, 0x4080, 0x4020},
+      {ncclFloat8e4m3, 0x38, 0x48, 0x42},
+      {ncclFloat8e5m2, 0x3c, 0x44, 0x41},
       {ncclFloat32, 0x3f800000, 0x40800000, 0x40200000},
       {ncclFloat64, 0x3ffull << 52, 0x401ull << 52, 0x4004ull << 48},
   };
@@ -80,7 +82,6 @@ static void bad_calls(void) {
   ncclComm_t comm = pair[0], other;
   REFUSED(ncclAllReduce(x, y, 1, 12, ncclSum, comm, NULL), ncclInvalidArgument, "12 is not an ncclDataType_t");
   REFUSED(ncclAllReduce(x, y, 1, ncclFloat, 9, comm, NULL), ncclInvalidArgument, "9 is not an ncclRedOp_t");
-  REFUSED(ncclAllReduce(x, y, 1, ncclFloat8e5m2, ncclSum, comm, NULL), ncclInvalidUsage, "8-bit floats");
   REFUSED(ncclAllReduce(x, NULL, 1, ncclFloat, ncclSum, comm, NULL), ncclInvalidArgument, "receive buffer");
   REFUSED(ncclAllGather(x, y, SIZE_MAX / 2, ncclFloat, comm, NULL), ncclInvalidArgument, "do not fit");
   REFUSED(ncclBcast(x, 1, ncclFloat, -1, comm, NULL), ncclInvalidArgument, "no rank -1");
@@ -93,10 +94,7 @@ static void bad_calls(void) {
   OK(ncclCommRegister(comm, x, sizeof x, &handle));
   OK(ncclCommDeregister(comm, handle));
 
-  ncclRedOp_t op = ncclSum;
   REFUSED(ncclCommShrink(comm, NULL, 0, &other, NULL, 0), ncclInvalidUsage, "ncclCommShrink is not implemented");
-  REFUSED(ncclRedOpCreatePreMulSum(&op, x, ncclFloat, ncclScalarHostImmediate, comm), ncclInvalidUsage, "not implemented");
-  REFUSED(ncclAllReduce(x, y, 1, ncclFloat, op, comm, NULL), ncclInvalidUsage, "premultiplied");
 
   // Neither group runs its good call, which would wait for rank 1.
   OK(ncclGroupStart());
@@ -115,6 +113,46 @@ static void bad_calls(void) {
   REFUSED(ncclGroupEnd(), ncclInvalidUsage, "no group");
   REFUSED(state_of(pair[1]), ncclInvalidUsage, "mismatch");
   for (int r = 0; r < 2; r++) OK(ncclCommDestroy(pair[r]));
+}
+
+static void made_ops(void) {
+  OK(ncclCommInitAll(pair, 2, NULL));
+  ncclComm_t comm = pair[0];
+  ncclRedOp_t op = ncclSum, other;
+  float scalars[2] = {10, 0};
+#define CREATE(op, scalar, type, residence) ncclRedOpCreatePreMulSum(op, scalar, type, residence, comm)
+#define USE(op, type, comm) ncclAllReduce(x, y, 1, type, op, comm, NULL)
+  REFUSED(CREATE(NULL, scalars, ncclFloat, ncclScalarHostImmediate), ncclInvalidArgument, "answer is null");
+  REFUSED(CREATE(&op, NULL, ncclFloat, ncclScalarDevice), ncclInvalidArgument, "scalar is null");
+  REFUSED(CREATE(&op, scalars, 12, ncclScalarDevice), ncclInvalidArgument, "12 is not an ncclDataType_t");
+  REFUSED(CREATE(&op, scalars, ncclFloat, 2), ncclInvalidArgument, "2 is not an ncclScalarResidence_t");
+  REFUSED(ncclRedOpCreatePreMulSum(&op, scalars, ncclFloat, ncclScalarDevice, NULL), ncclInvalidArgument, "not a live communicator");
+  REFUSED(USE(op, ncclFloat, comm), ncclInvalidArgument, "is not an ncclRedOp_t");  // and so no plain sum
+  REFUSED(ncclRedOpDestroy(ncclAvg, comm), ncclInvalidArgument, "cannot destroy the op 4");
+
+  OK(CREATE(&op, (char *)scalars + 1, ncclFloat, ncclScalarDevice));
+  OK(ncclRedOpCreatePreMulSum(&other, scalars, ncclFloat, ncclScalarDevice, pair[1]));
+  REFUSED(USE(op, ncclFloat, comm), ncclInvalidArgument, "op's scalar");
+  REFUSED(USE(op, ncclInt32, comm), ncclInvalidArgument, "made for the ncclDataType_t 7, and the call has 2");
+  REFUSED(USE(op, ncclFloat, pair[1]), ncclInvalidArgument, "made for this communicator");
+  REFUSED(ncclRedOpDestroy(op, pair[1]), ncclInvalidArgument, "made for this communicator");
+  OK(ncclRedOpDestroy(op, comm));
+  ncclRedOp_t stale = op;
+  OK(CREATE(&op, scalars, ncclFloat, ncclScalarHostImmediate));
+  REFUSED(USE(stale, ncclFloat, comm), ncclInvalidArgument, "not been destroyed");
+  REFUSED(ncclRedOpDestroy(stale, comm), ncclInvalidArgument, "once");
+
+  OK(ncclRedOpDestroy(other, pair[1]));
+  OK(ncclGroupStart());
+  OK(ncclRedOpCreatePreMulSum(&other, &scalars[1], ncclFloat, ncclScalarDevice, pair[1]));
+  OK(USE(op, ncclFloat, comm));
+  OK(ncclAllReduce(&x[1], &y[1], 1, ncclFloat, other, pair[1], NULL));
+  OK(ncclRedOpDestroy(op, comm));
+  OK(ncclRedOpDestroy(other, pair[1]));
+  scalars[0] = scalars[1] = 100;  // too late for the scalar on the host
+  OK(ncclGroupEnd());
+  EXPECT(y[0] == 210 && y[1] == 210, "the sums are %g and %g", y[0], y[1]);
+  sum_in_pair();
 }
 
 static void *call_alone(void *unused) {
@@ -223,6 +261,6 @@ static void no_go_part(void) { REFUSED(ncclCommInitAll(pair, 2, NULL), ncclSyste
 int main(int argc, char **argv) {
   setlinebuf(stdout);
   if (chdir("/")) abort();  // the library may have been found by a relative path
-  CASE(types) CASE(bad_init) CASE(bad_calls) CASE(aborts) CASE(processes) CASE(forks) CASE(no_go_part)
+  CASE(types) CASE(bad_init) CASE(bad_calls) CASE(made_ops) CASE(aborts) CASE(processes) CASE(forks) CASE(no_go_part)
   return printf("usage: cases NAME SECONDS\n"), 2;
 }

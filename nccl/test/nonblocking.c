@@ -120,6 +120,15 @@ static void familiar(void) {
   OK(settled(pair[1], SUM(1)));
   OK(settled(pair[0], ncclInProgress));
   for (int i = 0; i < 1000; i++) OK(SUM(i % 2));
+  for (int i = 0; i < 10; i++) {  // each with a new op, as in PyTorch
+    const int r = i % 2;
+    ncclRedOp_t op;
+    OK(ncclRedOpCreatePreMulSum(&op, x, ncclFloat, ncclScalarHostImmediate, pair[r]));
+    ncclResult_t result = GROUPED(ncclAllReduce(data[r], data[r], 16, ncclFloat, op, pair[r], streams[r]), ncclRedOpDestroy(op, pair[r]));
+    if (i == 0) IN_PROGRESS(result);
+    else OK(i == 1 ? settled(pair[1], result) : result);
+    if (i == 1) OK(settled(pair[0], ncclInProgress));
+  }
   destroy_both();
   for (int r = 0; r < 2; r++) use_device(r), release(data[r]), destroy_stream(streams[r]);
 }

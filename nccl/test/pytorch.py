@@ -236,13 +236,17 @@ def first_call_in_graph() -> None:
         expect(f"replay {salt}", x, everyone(1025, salt).amax(0).double())
 
 
-def premultiplied_sum_is_refused() -> None:
-    try:
-        dist.all_reduce(data(RANK, 4), dist._make_nccl_premul_sum(2.0))
-    except RuntimeError as error:
-        require(f"the error is {error}", "premultiplied" in str(error))
-    else:
-        require("a premultiplied sum succeeded", False)
+def premultiplied_sum() -> None:
+    factors = torch.tensor([[0.5 * (rank + 1)] for rank in RANKS], device=DEVICE)
+    for dtype in (torch.float32, torch.float16):
+        want = (everyone(SIZE * 1025) * factors).sum(0).to(dtype)
+        for factor in (factors[RANK].item(), factors[RANK].to(dtype)):
+            what, op = f"premultiplied by {factor!r} in {dtype}", dist._make_nccl_premul_sum(factor)
+            x, share = data(RANK, SIZE * 1025).to(dtype), blank(1025).to(dtype)
+            dist.reduce_scatter_tensor(share, x, op)
+            expect(f"reduce_scatter {what}", share, want.chunk(SIZE)[RANK])
+            dist.all_reduce(x, op)
+            expect(f"all_reduce {what}", x, want)
 
 
 def init() -> None:
@@ -255,11 +259,11 @@ def shutdown() -> None:
 
 def main() -> int:
     if options.brief:
-        checks = [init, all_reduce, send_and_recv, *([premultiplied_sum_is_refused] if ON_GPU else []), barrier]
+        checks = [init, all_reduce, send_and_recv, *([premultiplied_sum] if ON_GPU else []), barrier]
     else:
         checks = [init, all_reduce, types_and_ops, all_gather, reduce_scatter, broadcast_and_reduce, barrier, data_parallel]
         checks += [forked_loader, all_to_all, gather_and_scatter, send_and_recv, subgroup]
-        checks += [*([first_call_in_graph, graph] if ON_GPU else []), shutdown]
+        checks += [*([premultiplied_sum, first_call_in_graph, graph] if ON_GPU else []), shutdown]
     for check in checks:
         run(check)
     return 1 if failures else 0
