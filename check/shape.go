@@ -16,7 +16,7 @@ func refusals(t *trial) error {
 			continue
 		}
 		if !s.mayRefuse(g, kind) && (t.opts.MayRefuse == nil || !t.opts.MayRefuse(s.name, g, kind)) {
-			return fmt.Errorf("it must run %v of %v on nodes %v, but says: %w", kind.Op, kind.Type, g.Topology().Nodes, s.algorithm.Check(g, kind))
+			return fmt.Errorf("it must run %v of %v on nodes %v, but says: %w", kind.Op, kind.Type, g.Topology().Nodes, s.refusal(g, kind))
 		}
 		if err := t.prepare(t.call(kind, 0, symmetricApart)); !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(errors.Unwrap(err).Error(), s.name) {
 			return unwanted(err, "a refusal that names %s and matches errors.ErrUnsupported", s.name)

@@ -114,7 +114,7 @@ func TestFloat8EveryPair(t *testing.T) {
 }
 
 // In float32 these sums are exact in any order, and rounding on the way would change most. The count
-// takes each algorithm through several full slots.
+// fills slots, whose partial results are four times the size of the elements.
 func TestFloat8RoundsOnceAcrossNodes(t *testing.T) {
 	for set, names := range map[string][]string{"general": {"hier", "hierpacket", "ring"}, "special": {"hier"}} {
 		t.Run(set, func(t *testing.T) {

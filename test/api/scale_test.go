@@ -144,7 +144,7 @@ func TestScaledGraphReadsItsScalarAtEachReplay(t *testing.T) {
 				r.OK(seed.CopyFrom([]float32{x}))
 				r.Meet()
 				r.OK(c.Stream().Replay(graph))
-				sum := func(i int) float32 { return 2 * x * (term(0, i)+term(1, i)) }
+				sum := func(i int) float32 { return 2 * x * (term(0, i) + term(1, i)) }
 				expect(r, "AllReduce", all, sum)
 				expect(r, "ReduceScatter", share, func(i int) float32 { return sum(r.Rank()*n + i) })
 			}
