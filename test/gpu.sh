@@ -55,7 +55,7 @@ step() {
   mesh) tests gatherscatter TestMeshKeeps ;;
   faults) tests test TestGPU 'TestGPU/(Suite|Nodes|Collectives|Soak|Leaks)' ;;
   soak) GOCCL_TEST_LEVEL=long tests test 'TestGPU/(Soak|Leaks)' ;;
-  kills) tests test TestKillsWithoutMPS ;;
+  kills) each "tests test TestKillsWithoutMPS" "nccl/test/gpu.sh ${BIN@Q} replays" ;;
   examples) each "${launched[@]/#/\"\$BIN\"/goccl launch -n 8 -- \"\$BIN\"/}" "${examples[@]/#/\"\$BIN\"/}" "tests gorgonia" ;;
   nccl) LOGS=$LOGS/nccl nccl/test/gpu.sh "$BIN" ;;
   training) nccl/test/jobs.py "$BIN" --logs "$LOGS/training" ;;

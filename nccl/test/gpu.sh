@@ -4,9 +4,9 @@
 #
 #   nccl/test/gpu.sh LIBRARY_FOLDER [PART...]
 #
-# The parts are c, conformance, conformance_nodes, torch2, torch4 and exit, and all of them run by
-# default. Logs stay in LOGS. The conformance parts also pass on NVIDIA's library, and SECTIONS can
-# name some of their sections.
+# The parts are c, recent, conformance, conformance_nodes, torch2, torch4 and exit, which run by default,
+# and replays, which kills ranks and so must run without MPS. recent needs the headers of NCCL 2.32.
+# The conformance parts also pass on NVIDIA's library; SECTIONS can name some of theirs. Logs stay in LOGS.
 set -uo pipefail
 [ $# -ge 1 ] || { sed -n '2,9s/^# \?//p' "$0" >&2 && exit 2; }
 here=$(cd "$(dirname "$0")" && pwd)
@@ -22,10 +22,11 @@ mkdir -p "$logs"
 export GOCCL_TIMEOUT=${GOCCL_TIMEOUT:-15} GOCCL_LOG=${GOCCL_LOG:-info} GOCCL_DEVICE=cuda
 export GOCCL_SOCKET_IFNAME=lo
 
-part_c() {
-  "$here/cc.sh" -DON_GPU -o "$work/groups" "$here/groups.c" "$library" -Wl,-rpath,"$(dirname "$library")" || return
-  # The preload wins over any NCCL on LD_LIBRARY_PATH. Each rank's streams need queues of their own.
-  CUDA_DEVICE_MAX_CONNECTIONS=32 timeout -k 5 60 env LD_PRELOAD="$library" "$work/groups" 4 50
+# program builds one of the C programs, and runs it with the other arguments.
+program() {
+  "$here/cc.sh" -DON_GPU -o "$work/$1" "$here/$1.c" "$library" -Wl,-rpath,"$(dirname "$library")" || return
+  # The preload wins over any NCCL on LD_LIBRARY_PATH.
+  timeout -k 5 60 env LD_PRELOAD="$library" "$work/$1" "${@:2}" 50
 }
 
 # conformance runs four processes of conformance.c, with that many on a node.
@@ -47,11 +48,13 @@ ranks() {
 }
 
 failed=()
-[ $# -ge 1 ] || set -- c conformance conformance_nodes torch2 torch4 exit
+[ $# -ge 1 ] || set -- c recent conformance conformance_nodes torch2 torch4 exit
 for part; do
   start=$SECONDS
   case $part in
-    c) part_c ;;
+    c) CUDA_DEVICE_MAX_CONNECTIONS=32 program groups 4 ;; # each rank's streams need queues of their own
+    recent) CUDA_DEVICE_MAX_CONNECTIONS=32 program recent ;;
+    replays) program absent replays ;;
     conformance) conformance 4 ;;
     conformance_nodes) conformance 2 ;;
     torch2) ranks 2 ;;
