@@ -11,8 +11,6 @@ import (
 	"github.com/goccl/goccl/jit"
 )
 
-var hostAndGPU = []ranktest.Mode{ranktest.Host, ranktest.GPU}
-
 type lines chan string
 
 func (l lines) Write(line []byte) (int, error) {
