@@ -41,10 +41,10 @@ conformance() {
     "$work/conformance" all 25 "${sections[@]}"
 }
 
-# ranks runs that many processes of pytorch.py.
+# ranks runs that many processes of torch_calls.py.
 ranks() {
   "$python" "$here/../../bench/peers/ranks.py" --library "$library" --ranks "$1" --limit 80 -- \
-    "$python" "$here/pytorch.py" "${@:2}"
+    "$python" "$here/torch_calls.py" "${@:2}"
 }
 
 failed=()
