@@ -62,6 +62,8 @@ static void run(struct trial *trials, int count, int grouped) {
 static struct trial trial_of(const struct team *team, enum call call, int type, enum op op, size_t bytes, int in_place, int seed) {
   int wide = calls[call].wide_src || calls[call].wide_dst;
   in_place = call == BCAST || (in_place && calls[call].has_in_place && !(wide && team->symmetric));
+  // In a window, NVIDIA's 2.32.3 picks a kernel that has no average, and fails with "invalid device function".
+  if (op == AVG && team->symmetric && !dlsym(RTLD_DEFAULT, "gocclPrintStacks")) op = SUM;
   size_t count = bytes / types[type].size / (wide ? team->size : 1) | 1;
   return (struct trial){team, call, type, call <= REDUCE ? op : COPY, count, in_place, seed};
 }

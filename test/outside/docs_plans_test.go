@@ -80,6 +80,8 @@ var plans = map[string]plan{
 	"GOCCL_LOG=info LD_PRELOAD=$PWD/build/libnccl.so.2 torchrun --nproc-per-node 2 train.py": needsGPU,
 	"goccl run --library build -- torchrun --nproc-per-node 2 train.py":                      needsGPU,
 
+	"bench/compare.py nccl --libraries goccl=build nccl=/opt/nccl/lib --ranks-per-node 4 --graphs --windows --collectives allreduce allgather reducescatter --sizes 1K 1M 32M 256M": needsGPU,
+
 	"bench/peers/with-mps.sh nccl/test/gpu.sh build":                     needsGPU,
 	"bench/compare.py gpu cpu --out build/bench/today":                   needsGPU,
 	"bench/compare.py gpu --limit 135":                                   needsGPU,
