@@ -33,7 +33,7 @@ func TestTheSmallestSlotsCarryEveryCall(t *testing.T) {
 			everyCollective(t, c, n)
 			shift(t, c, n)
 		}
-	}, job(3, 2), checking(job(3, 2)))
+	}, job(3, 0), job(3, 2), checking(job(3, 2)))
 }
 
 // Each rank has room for its two neighbours alone, as it has for only some ranks of a huge job.
