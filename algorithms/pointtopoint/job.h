@@ -62,6 +62,9 @@ class Job {
 
   GOCCL_INLINE void start() { seek(queue_); }
 
+  // Whether the next message is the job's last. It may say no when later entries have none for this lane.
+  GOCCL_INLINE bool isLast() const { return entry().next == 0 && offset() + stride() >= entry().bytes; }
+
   // Begins the message that is ready.
   GOCCL_INLINE Message begin() const {
     if (sending() && announces()) jitter(), announcement()->write(tag(), flag());
@@ -88,7 +91,7 @@ class Job {
     } else if (!(m.sending ? duct_.post(tag(), m.bytes) : duct_.release())) {
       return false;
     }
-    duct_.memo[1] += u64(launch_.stripes) * messageBytes(entry());
+    duct_.memo[1] += stride();
     if (offset() >= entry().bytes) seek(following(duct_.memo[0]));
     return true;
   }
@@ -100,6 +103,7 @@ class Job {
   GOCCL_INLINE const Entry& entry() const { return launch_.entries[duct_.memo[0]]; }
   GOCCL_INLINE u64 offset() const { return duct_.memo[1]; }
   GOCCL_INLINE u32 size() const { return u32(lesser<u64>(messageBytes(entry()), entry().bytes - offset())); }
+  GOCCL_INLINE u64 stride() const { return u64(launch_.stripes) * messageBytes(entry()); }
   GOCCL_INLINE u32 following(u32 i) const { return launch_.entries[i].next ? launch_.entries[i].next : none; }
 
   GOCCL_INLINE Duct& ductOf(u32 i, u32 lane) const {

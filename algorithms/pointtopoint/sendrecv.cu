@@ -30,6 +30,7 @@ GOCCL_INLINE void refuse(const Job& job, u64 theirs, State* state, Watch* watch)
 GOCCL_INLINE void serve(const Launch& launch, Watch* watch, State* state, u32 jobs) {
   __shared__ Message message;
   __shared__ Job::Stale stale;
+  __shared__ bool last;  // the message ends the block's work
   constexpr u32 jobsPerSpin = 16;  // a wait looks for an abort only after many spins
   const u32 mine = (jobs - blockIdx.x + gridDim.x - 1) / gridDim.x;
   const bool leader = threadIdx.x == 0;
@@ -57,17 +58,20 @@ GOCCL_INLINE void serve(const Launch& launch, Watch* watch, State* state, u32 jo
       });
       const Job job(launch, current);
       if (found && theirs != job.tag()) refuse(job, theirs, state, watch), found = false;
-      if (found) message = job.begin(), stale = job.stale();
+      if (found) message = job.begin(), stale = job.stale(), last = mine == 1 && job.isLast();
     }
     if (!__syncthreads_or(found)) return;
     const Message m = message;
     const Job::Stale old = stale;
+    const bool ends = last;
+    if (ends && launch.hasPackets()) admitLater();  // from here on the block waits at most for a sender that is running
     if (!__syncthreads_and(m.move(watch))) return;
     if (GOCCL_RARELY(old.vectors)) {
       for (u32 i = threadIdx.x; i < old.vectors; i += blockDim.x) storeVector(old.packets, i, Vector{});
       __syncthreads();
     }
     if (leader) ok = Job(launch, current).finish(m);
+    if (ends) return;
   }
 }
 

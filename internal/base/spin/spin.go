@@ -23,8 +23,12 @@ func Until(ctx context.Context, done func() (bool, error)) error {
 	for start := time.Now(); ; {
 		if waited := time.Since(start); waited < busyFor {
 			Yield()
+		} else if nap := waited / 16; nap < longestSleep {
+			// An idle Go runtime rounds its own sleeps up to a millisecond.
+			length := unix.NsecToTimespec(nap.Nanoseconds())
+			_ = unix.Nanosleep(&length, nil) // a signal only ends it early
 		} else {
-			time.Sleep(min(waited/16, longestSleep))
+			time.Sleep(longestSleep)
 		}
 		if ok, err := done(); ok || err != nil {
 			return err
