@@ -101,7 +101,7 @@ func (c *Chooser[Plan]) lists(key Key) *lists[Plan] {
 			return list
 		}
 		made := &lists[Plan]{key: key, ordinary: choices(false)}
-		if made.symmetric = made.ordinary; tellsMemoryApart(key.Collective) {
+		if made.symmetric = made.ordinary; TellsMemoryApart(key.Collective) {
 			made.symmetric = choices(true)
 		}
 		c.known[key] = made
@@ -133,7 +133,7 @@ func (c *Chooser[Plan]) LaunchFailed(choice *Choice[Plan], cause error) bool {
 	}
 	c.passOver(choice.result, cause)
 	c.results = slices.DeleteFunc(c.results, func(r *tuning.Result) bool {
-		return r.Algorithm == choice.Algorithm && r.Tuning == choice.Tuning
+		return r.Collective == choice.result.Collective && r.Algorithm == choice.Algorithm && r.Tuning == choice.Tuning
 	})
 	c.forget()
 	return true

@@ -38,7 +38,7 @@ func tuningFile(t *testing.T, results ...tuning.Result) string {
 const mib = 1 << 20
 
 func result(bytes int, algorithm string, blocks int, time float64) tuning.Result {
-	return tuning.Result{Bytes: bytes, Algorithm: algorithm, Tuning: algorithms.Tuning{Blocks: blocks}, Microseconds: time}
+	return tuning.Result{Collective: "allreduce", Bytes: bytes, Algorithm: algorithm, Tuning: algorithms.Tuning{Blocks: blocks}, Microseconds: time}
 }
 
 // pick is a call of so many bytes, the algorithm that it names, and the algorithm and tuning that it gets.
@@ -47,8 +47,26 @@ type pick struct {
 	asked, outcome string
 }
 
-// checkPicks gives a chooser on each rank of a job its settings, and returns the log.
+// checkPicks checks all-reduces of ordinary memory, and returns the log.
 func checkPicks(t *testing.T, cfg goccl.Config, settings func(rank int) choice.Settings, picks ...pick) string {
+	t.Helper()
+	return checkPicksOf(t, algorithms.AllReduce, false, cfg, settings, picks...)
+}
+
+func checkPicksOf(t *testing.T, id algorithms.Collective, symmetric bool, cfg goccl.Config, settings func(rank int) choice.Settings, picks ...pick) string {
+	t.Helper()
+	return withChoosers(t, cfg, settings, func(c *goccl.Comm, chooser *choice.Chooser[struct{}]) {
+		for _, want := range picks {
+			picked := chooser.Pick(choice.Key{Collective: id, Algorithm: want.asked}, want.bytes, symmetric)
+			if got := fmt.Sprint(picked.Algorithm, " ", picked.Tuning); got != want.outcome {
+				t.Errorf("rank %d of %d, %v of %d bytes, %q: got %s, want %s", c.Rank(), c.Size(), id, want.bytes, want.asked, got, want.outcome)
+			}
+		}
+	})
+}
+
+// withChoosers gives a chooser on each rank of a job its settings, and returns the log.
+func withChoosers(t *testing.T, cfg goccl.Config, settings func(rank int) choice.Settings, do func(*goccl.Comm, *choice.Chooser[struct{}])) string {
 	t.Helper()
 	var log testenv.Log
 	cfg.Device, cfg.Net, cfg.TuningFile, cfg.Logger = "host", "tcp", "off", log.Logger(slog.LevelWarn)
@@ -57,12 +75,7 @@ func checkPicks(t *testing.T, cfg goccl.Config, settings func(rank int) choice.S
 		if err := c.Group().SetUp(t.Context(), "share the tuning", func(ctx context.Context) error { return chooser.ShareTuning(ctx) }); err != nil {
 			return err
 		}
-		for _, want := range picks {
-			picked := chooser.Pick(choice.Key{Algorithm: want.asked}, want.bytes, false)
-			if got := fmt.Sprint(picked.Algorithm, " ", picked.Tuning); got != want.outcome {
-				t.Errorf("rank %d of %d, %d bytes, %q: got %s, want %s", c.Rank(), c.Size(), want.bytes, want.asked, got, want.outcome)
-			}
-		}
+		do(c, chooser)
 		return nil
 	})
 	if err != nil {
@@ -108,7 +121,7 @@ func TestRanksChooseFromRankZerosFile(t *testing.T) {
 		tuningFile(t,
 			result(mib, "packet", 2, 5), result(mib, "allpairs", 3, 6), result(4*mib, "oneshot", 4, 9),
 			result(mib, "hier", 1, 1), result(mib, "Allpairs", 1, 1), result(4*mib, "packet", 999, 1), result(4*mib, "slower", 1, 10),
-			tuning.Result{Bytes: mib, Symmetric: true, Algorithm: "oneshot", Microseconds: 1}),
+			tuning.Result{Collective: "allreduce", Bytes: mib, Symmetric: true, Algorithm: "oneshot", Microseconds: 1}),
 		tuningFile(t, result(mib, "oneshot", 1, 1)),
 	}
 	log := checkPicks(t, goccl.Config{Size: 2}, func(rank int) choice.Settings { return choice.Settings{TuningFile: files[rank]} },
@@ -156,7 +169,7 @@ func sum(c *goccl.Comm, count int) (string, error) {
 
 func TestATuningThatIsRefusedAtLaunchIsPassedOver(t *testing.T) {
 	var log testenv.Log
-	refused := tuning.Result{Bytes: 400, Symmetric: true, Algorithm: "allpairs", Tuning: algorithms.Tuning{Threads: 2048}, Microseconds: 1}
+	refused := tuning.Result{Collective: "allreduce", Bytes: 400, Symmetric: true, Algorithm: "allpairs", Tuning: algorithms.Tuning{Threads: 2048}, Microseconds: 1}
 	cfg := goccl.Config{Size: 2, Device: "host", TuningFile: tuningFile(t, refused), Logger: log.Logger(slog.LevelWarn)}
 	if err := goccl.Run(t.Context(), cfg, func(c *goccl.Comm) error {
 		ran, err := sum(c, 100)

@@ -48,8 +48,8 @@ const (
 	hostHierPacketBytes = 64 << 10
 )
 
-// tellsMemoryApart is false for the collectives in which an operand may be symmetric on only some ranks.
-func tellsMemoryApart(c algorithms.Collective) bool {
+// TellsMemoryApart is false for the collectives in which an operand may be symmetric on only some ranks.
+func TellsMemoryApart(c algorithms.Collective) bool {
 	return c == algorithms.AllReduce || c > algorithms.Barrier
 }
 

@@ -19,8 +19,9 @@ type rules struct {
 
 // list returns the rules for a key, of which the last has no limit.
 func (r *rules) list(key Key, symmetric bool) []rule {
+	shares := sharesOf(key.Collective, r.g.Size())
 	if key.Algorithm != "" {
-		return overlay([]rule{{Rule: algorithms.Rule{MaxBytes: noLimit, Algorithm: key.Algorithm}}}, r.winners(key, symmetric, nil))
+		return overlay([]rule{{Rule: algorithms.Rule{MaxBytes: noLimit, Algorithm: key.Algorithm}}}, r.winners(key, symmetric, nil), shares)
 	}
 	query := algorithms.Query{Group: r.g, Collective: key.Collective, Kind: key.Kind, Symmetric: symmetric}
 	all := defaults(query, r.Deterministic)
@@ -31,7 +32,7 @@ func (r *rules) list(key Key, symmetric bool) []rule {
 			own = append(own, rule{Rule: d})
 		}
 	}
-	own = overlay(own, r.winners(key, symmetric, all))
+	own = overlay(own, r.winners(key, symmetric, all), shares)
 	if r.Selector == nil {
 		return reachable(own)
 	}

@@ -1,15 +1,10 @@
 package choice
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
-	"os"
 	"slices"
 
 	"github.com/goccl/goccl/algorithms"
@@ -17,71 +12,12 @@ import (
 	"github.com/goccl/goccl/internal/choice/tuning"
 )
 
-// ShareTuning gives every rank the results in rank 0's tuning file, so that all choose alike. Call it
-// inside a set-up.
-func (r *rules) ShareTuning(ctx context.Context) error {
-	g := r.g
-	var mine []byte
-	var err error
-	if g.Rank() == 0 {
-		mine, err = r.readResults()
-	}
-	if err = g.Agree(ctx, "read the tuning file", err); err != nil {
-		return err
-	}
-	parts, err := g.Session().AllGather(ctx, mine)
-	if err != nil || len(parts[0]) == 0 {
-		return err
-	}
-	file, err := tuning.Read(bytes.NewReader(parts[0]))
-	if err != nil {
-		return err
-	}
-	if table := file.Find(tuning.KeyOf(g)); table != nil {
-		for i := range table.Results {
-			r.results = append(r.results, &table.Results[i])
-		}
-	}
-	slices.SortStableFunc(r.results, func(a, b *tuning.Result) int {
-		return cmp.Or(cmp.Compare(a.Bytes, b.Bytes), cmp.Compare(a.Microseconds, b.Microseconds))
-	})
-	return nil
-}
-
-// readResults returns a file that holds only this kind of job's table, or nothing. Trouble with a
-// file that the user did not name is no reason to stop the job.
-func (r *rules) readResults() ([]byte, error) {
-	g := r.g
-	path := cmp.Or(r.TuningFile, tuning.DefaultPath())
-	if path == "" || path == "off" {
-		return nil, nil
-	}
-	file, err := tuning.Load(path)
-	if err != nil && cmp.Or(r.TuningFile, os.Getenv("GOCCL_TUNING_FILE")) != "" {
-		return nil, err
-	}
-	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) {
-			g.Logger().Warn("using the built-in choice of algorithms", "cause", err)
-		}
-		return nil, nil
-	}
-	table := file.Find(tuning.KeyOf(g))
-	g.Logger().Info("read the tuning file", "path", path, "coversThisJob", table != nil)
-	if table == nil {
-		return nil, nil
-	}
-	return json.Marshal(tuning.File{Version: tuning.Version, Tables: []tuning.Table{*table}})
-}
-
 // winners returns, for each size in the tuning file, the fastest result that can be used.
 func (r *rules) winners(key Key, symmetric bool, defaults []algorithms.Rule) (won []*tuning.Result) {
-	if key.Collective != algorithms.AllReduce { // the file has no others
-		return nil
-	}
+	collective := key.Collective.Definition().Command
 	for _, result := range r.results {
 		settled := len(won) > 0 && won[len(won)-1].Bytes == result.Bytes
-		if settled || result.Symmetric != symmetric || key.Algorithm != "" && key.Algorithm != result.Algorithm {
+		if settled || result.Collective != collective || result.Symmetric != symmetric || key.Algorithm != "" && key.Algorithm != result.Algorithm {
 			continue
 		}
 		if err := r.checkResult(key, result, defaults); err != nil {
@@ -104,18 +40,36 @@ func (r *rules) checkResult(key Key, result *tuning.Result, defaults []algorithm
 	if key.Algorithm != "" { // if it refuses, so does the call
 		return nil
 	}
-	if r.Deterministic && !slices.ContainsFunc(defaults, func(d algorithms.Rule) bool { return d.Algorithm == a.Name() }) {
+	if r.Deterministic && !r.keepsBits(key, a, result.Tuning, defaults) {
 		return errors.New("with Deterministic set, its bits may differ from those of the default algorithms")
 	}
 	return builtin.Check(a, r.g, key.Kind)
 }
 
-// passOver warns, on the rank that has the file, once for each algorithm and cause.
+// keepsBits reports whether a, with tuning t, is sure to give the bits that the defaults give.
+func (r *rules) keepsBits(key Key, a algorithms.Algorithm, t algorithms.Tuning, defaults []algorithms.Rule) bool {
+	switch c := key.Collective; {
+	case c == algorithms.AllReduce:
+		return slices.ContainsFunc(defaults, func(d algorithms.Rule) bool { return d.Algorithm == a.Name() })
+	case c <= algorithms.Barrier: // the built-in algorithms of these all combine in rank order
+		return !c.Reduces() || algorithms.TraitsOf(a).RankOrder
+	}
+	// A defined collective may combine without having an op, and in an order that depends on the tuning.
+	for _, d := range defaults {
+		if usual, err := algorithms.Lookup(key.Collective, d.Algorithm); err == nil && builtin.Check(usual, r.g, key.Kind) == nil {
+			same := usual.Name() == a.Name() && t == d.Tuning
+			return same || algorithms.TraitsOf(usual).RankOrder && algorithms.TraitsOf(a).RankOrder
+		}
+	}
+	return false
+}
+
+// passOver warns, on the rank that has the file, once for each collective, algorithm and cause.
 func (r *rules) passOver(result *tuning.Result, cause error) {
-	if warning := result.Algorithm + cause.Error(); r.g.Rank() == 0 && !r.warned[warning] {
+	if warning := result.Collective + result.Algorithm + cause.Error(); r.g.Rank() == 0 && !r.warned[warning] {
 		r.warned[warning] = true
 		r.g.Logger().Warn("passing over a result in the tuning file; correct it, or run goccl tune again",
-			"algorithm", result.Algorithm, "tuning", result.Tuning.String(), "bytes", result.Bytes, "cause", cause)
+			"collective", result.Collective, "algorithm", result.Algorithm, "tuning", result.Tuning.String(), "bytes", result.Bytes, "cause", cause)
 	}
 }
 
@@ -130,19 +84,27 @@ func CheckTuning(t algorithms.Tuning) error {
 	return nil
 }
 
+// sharesOf returns how many times a call's bytes, by which rules go, make a size in the tuning file.
+func sharesOf(c algorithms.Collective, ranks int) int {
+	if c == algorithms.AllGather || c == algorithms.ReduceScatter || c == algorithms.AllToAll {
+		return ranks
+	}
+	return 1
+}
+
 // overlay returns rules in which each result serves the sizes nearest to its own. The defaults serve
 // those over twice as far out as the first and the last.
-func overlay(defaults []rule, results []*tuning.Result) []rule {
+func overlay(defaults []rule, results []*tuning.Result, shares int) []rule {
 	if len(results) == 0 {
 		return defaults
 	}
-	list := upTo(defaults, (results[0].Bytes-1)/2)
+	list := upTo(defaults, (results[0].Bytes-1)/2/shares)
 	for i, r := range results {
 		limit := 2 * min(r.Bytes, noLimit/2)
 		if i+1 < len(results) {
 			limit = int(min(math.Sqrt(float64(r.Bytes)*float64(results[i+1].Bytes)), noLimit/2))
 		}
-		list = append(list, rule{algorithms.Rule{MaxBytes: limit, Algorithm: r.Algorithm, Tuning: r.Tuning}, r})
+		list = append(list, rule{algorithms.Rule{MaxBytes: limit / shares, Algorithm: r.Algorithm, Tuning: r.Tuning}, r})
 	}
 	return append(list, defaults...)
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/channel"
@@ -18,8 +19,12 @@ import (
 	"github.com/goccl/goccl/internal/base/wholefile"
 )
 
-// Version is the format that Save writes. Load reads it and every earlier one.
-const Version = 1
+// Version is the latest format. Load reads it and every earlier one. Version 2 gave each result a
+// collective, which a reader of version 1 would overlook, and so take the result for all-reduce's.
+const Version = 2
+
+// allReduce is the only collective of version 1.
+const allReduce = "allreduce"
 
 const maxFileBytes = 16 << 20
 
@@ -42,7 +47,7 @@ func KeyOf(g *channel.Group) Key {
 	return Key{g.Endpoint().Device(0).Name, g.Size(), len(g.Topology().Nodes), g.Sharers()}
 }
 
-// Table holds the all-reduce results for one kind of job.
+// Table holds the results for one kind of job.
 type Table struct {
 	Key
 	Results []Result `json:"results"`
@@ -50,6 +55,9 @@ type Table struct {
 
 // Result is an algorithm's best tuning at one size.
 type Result struct {
+	// Collective is a Definition's Command. Its number would differ from process to process.
+	Collective string `json:"collective"`
+	// Bytes is the size of a standard collective's longer buffer, and of a defined one's Count.
 	Bytes        int               `json:"bytes"`
 	Symmetric    bool              `json:"symmetric"`
 	Algorithm    string            `json:"algorithm"`
@@ -105,12 +113,39 @@ func Read(r io.Reader) (*File, error) {
 	}
 	f := new(File)
 	if err = json.Unmarshal(text, f); err == nil {
+		f.nameCollectives()
 		err = f.check()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("it is damaged%s: %w; %s", jsonfile.AtLine(text, err), err, cure)
 	}
+	if least := f.leastVersion(); f.Version < least {
+		return nil, fmt.Errorf(`it has results for other collectives than all-reduce, which version %d cannot hold; set "version" to %d, and give each result a "collective"`,
+			f.Version, least)
+	}
 	return f, nil
+}
+
+// nameCollectives spells out what version 1 leaves unsaid, and puts names in a Command's case.
+func (f *File) nameCollectives() {
+	for _, table := range f.Tables {
+		for i := range table.Results {
+			r := &table.Results[i]
+			if r.Collective = strings.ToLower(strings.TrimSpace(r.Collective)); r.Collective == "" && f.Version == 1 {
+				r.Collective = allReduce
+			}
+		}
+	}
+}
+
+// leastVersion returns the earliest format whose readers understand all of the file.
+func (f *File) leastVersion() int {
+	for _, table := range f.Tables {
+		if slices.ContainsFunc(table.Results, func(r Result) bool { return r.Collective != allReduce }) {
+			return 2
+		}
+	}
+	return 1
 }
 
 func (f *File) check() error {
@@ -122,6 +157,9 @@ func (f *File) check() error {
 			t := r.Tuning
 			if r.Bytes <= 0 || r.Algorithm == "" || r.Microseconds <= 0 || min(t.Blocks, t.Threads, t.Depth, t.Width) < 0 {
 				return fmt.Errorf("result %d of table %d needs an algorithm, and numbers above 0", j+1, i+1)
+			}
+			if r.Collective == "" {
+				return fmt.Errorf(`result %d of table %d needs a "collective", such as %q`, j+1, i+1, allReduce)
 			}
 		}
 	}
@@ -136,18 +174,24 @@ func (f *File) Find(key Key) *Table {
 	return nil
 }
 
-// Put adds a table, in place of any with the same key.
+// Put adds a table's results, in place of those that its kind of job had for the same collectives.
 func (f *File) Put(table Table) {
-	if old := f.Find(table.Key); old != nil {
-		*old = table
+	old := f.Find(table.Key)
+	if old == nil {
+		f.Tables = append(f.Tables, table)
 		return
 	}
-	f.Tables = append(f.Tables, table)
+	replaced := map[string]bool{}
+	for _, r := range table.Results {
+		replaced[r.Collective] = true
+	}
+	old.Results = append(slices.DeleteFunc(old.Results, func(r Result) bool { return replaced[r.Collective] }), table.Results...)
 }
 
 // Save writes the file, making its folder if need be. Readers see the old file or the new one, whole.
+// It sets the earliest version that will do, so that earlier releases can share the file for as long as possible.
 func (f *File) Save(path string) error {
-	f.Version = Version
+	f.Version = f.leastVersion()
 	err := f.check()
 	if err == nil {
 		err = replace(path, f)
