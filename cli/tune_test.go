@@ -3,6 +3,8 @@ package cli
 import (
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/goccl/goccl/internal/choice/tuning"
@@ -10,13 +12,25 @@ import (
 
 func TestTuneAddsATableThatInitLoads(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "tuning.json")
-	const quickly = " --sizes 1K -n 2 --samples 1"
+	const quickly, allReduce = " --sizes 1K -n 2 --samples 1", " --collective allreduce"
 	setting := "GOCCL_TUNING_FILE=" + path
-	expect(t, command(t, "launch -n 2 -- goccl tune"+quickly, setting), 0, "100%", "[0] # Saved in "+path)
-	expect(t, command(t, "tune -g 3 --output "+path+quickly), 0)
-	expect(t, command(t, "tune -g 1 --dry-run"+quickly, setting), 0)
-	if file, err := tuning.Load(path); err != nil || len(file.Tables) != 2 {
-		t.Fatalf("want a table for 2 ranks and one for 3, got %+v, %v", file, err)
+	expect(t, command(t, "launch -n 2 -- goccl tune"+allReduce+quickly, setting), 0, "100%", "[0] # Saved in "+path)
+	expect(t, command(t, "tune -g 3 --output "+path+allReduce+quickly), 0)
+	expect(t, command(t, "tune -g 1 --dry-run"+allReduce+quickly, setting), 0)
+	before, err := tuning.Load(path)
+	if err != nil || len(before.Tables) != 2 {
+		t.Fatalf("want a table for 2 ranks and one for 3, got %+v, %v", before, err)
+	}
+	expect(t, command(t, "tune -g 3 --collective AllGather"+quickly, setting), 0, "100%  allgather      both", "now has version 2")
+	after, err := tuning.Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	results := &after.Tables[1].Results
+	all := len(*results)
+	*results = slices.DeleteFunc(*results, func(r tuning.Result) bool { return r.Collective == "allgather" })
+	if len(*results) == all || !reflect.DeepEqual(after.Tables, before.Tables) {
+		t.Errorf("all-gather added %d results, and the rest went from %+v to %+v", all-len(*results), before, after)
 	}
 	expect(t, command(t, "bench -g 2"+quickly, setting, "GOCCL_LOG=info"), 0, "coversThisJob=true")
 

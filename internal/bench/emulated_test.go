@@ -21,7 +21,7 @@ func TestEmulatedSwitchIsMarkedAndNotTuned(t *testing.T) {
 	if rows := out.Report().Rows; !rows[0].Emulated || rows[1].Emulated || strings.Count(text.String(), "emulated switch") != 1 {
 		t.Errorf("the rows are %+v, printed as:\n%s", rows, &text)
 	}
-	table, err := Tune(t.Context(), job, TuneOptions{Sizes: sizes, Type: "float", Method: method}, NewRecorder(&text))
+	table, err := Tune(t.Context(), job, TuneOptions{Collectives: []string{"allreduce"}, Sizes: sizes, Type: "float", Method: method}, NewRecorder(&text))
 	if err != nil {
 		t.Fatal(err)
 	}

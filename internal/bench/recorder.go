@@ -18,7 +18,7 @@ const collectiveTable = `#                                                      
 
 const figureTable = "# what                                           size (B)         value  unit\n"
 
-const choiceTable = "# done  memory          size  algorithm   tuning                            time (us)  built-in (us)   gain\n"
+const choiceTable = "# done  collective     memory            size  algorithm   tuning                            time (us)  built-in (us)   gain\n"
 
 // Recorder prints results as they come, in nccl-tests' layout, and keeps them.
 type Recorder struct {
@@ -132,7 +132,7 @@ func (r *Recorder) choice(c Choice, percent int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.report.Choices = append(r.report.Choices, c)
-	fmt.Fprintf(r.w, "%5d%%  %-9s  %9s  %-10s  %-32v  %9s  %13s  %5.2f\n", percent, c.Memory, FormatBytes(c.Bytes),
+	fmt.Fprintf(r.w, "%5d%%  %-13s  %-9s  %11s  %-10s  %-32v  %9s  %13s  %5.2f\n", percent, c.Collective, c.Memory, FormatBytes(c.Bytes),
 		c.Algorithm, c.Tuning, short(c.Microseconds), short(c.BuiltIn), c.BuiltIn/c.Microseconds)
 }
 

@@ -83,8 +83,9 @@ type Figure struct {
 
 // Choice is the tuner's winner at one size.
 type Choice struct {
+	Collective   string            `json:"collective"` // empty in reports from when only all-reduce was tuned
 	Memory       Memory            `json:"memory"`
-	Bytes        int               `json:"bytes"`
+	Bytes        int               `json:"bytes"` // as in the tuning file
 	Algorithm    string            `json:"algorithm"`
 	Tuning       algorithms.Tuning `json:"tuning"`
 	Microseconds float64           `json:"us"`

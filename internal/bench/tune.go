@@ -6,62 +6,100 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
-	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
-	"github.com/goccl/goccl/internal/choice/builtin"
+	"github.com/goccl/goccl/internal/choice"
 	"github.com/goccl/goccl/internal/choice/tuning"
 )
 
-const (
-	// sampleMicroseconds is about how long one sample should take.
-	sampleMicroseconds = 1000
-	// finalists is how many of an algorithm's tunings are timed again with more samples.
-	finalists = 3
-	// A tuning must beat its algorithm's default by this factor, or noise would pick the winners.
-	margin = 1.02
-	// A candidate this many times slower than the winner, and slower than a sample should be, is
-	// not tried at larger sizes.
-	hopeless = 3
-)
-
-// TuneOptions says what to tune all-reduce for.
+// TuneOptions says what to tune for.
 type TuneOptions struct {
-	Sizes  []Size
-	Type   string
-	Method // Iters is the most calls in a sample; Samples are the finalists'
+	Collectives []string // none: all that can be tuned
+	Sizes       []Size
+	Type        string // empty: each collective's usual one
+	Method             // Iters is the most calls in a sample; Samples are the finalists'
 	// Progress is told, on rank 0, what part of the search is done.
 	Progress func(done, total int)
 }
 
-// Tune searches every algorithm's grid at each size, for both kinds of memory, and checks every
-// result. The ranks decide from the same gathered times, so they agree. The table is nil in a
-// process that does not have rank 0.
+// Tune searches every algorithm's grid for each collective and size, on both kinds of memory, and
+// checks every result. The ranks decide from the same gathered times, so they agree. The table is
+// nil in a process that does not have rank 0.
 func Tune(ctx context.Context, job Job, o TuneOptions, out *Recorder) (table *tuning.Table, err error) {
-	p, err := o.plan(job)
+	plans, err := o.plans(job)
 	if err != nil {
 		return nil, err
 	}
 	job.Config.TuningFile, job.Config.Selector = "off", nil // the winners are compared with the defaults
 	err = measure(ctx, job, "tune", o.Method, out, func(r *rank) error {
-		t := &tuner{sweep: sweep{rank: r, plan: p}, progress: func(int, int) {}}
-		if r.comm.Rank() == 0 && o.Progress != nil {
-			t.progress = o.Progress
-		}
-		err := t.run(ctx)
+		results, err := o.run(ctx, r, plans)
 		if r.comm.Rank() == 0 {
-			table = &tuning.Table{Key: tuning.KeyOf(r.comm.Group()), Results: t.results}
+			table = &tuning.Table{Key: tuning.KeyOf(r.comm.Group()), Results: results}
 		}
 		return err
 	})
 	return table, err
 }
 
-func (o TuneOptions) plan(job Job) (*plan, error) {
+func tunable() []Collective {
+	return slices.DeleteFunc(slices.Concat(Collectives, Defined()), func(c Collective) bool { return c.ID.Definition().Pairwise })
+}
+
+// TunableNames lists the collectives that can be tuned.
+func TunableNames() []string { return namesOf(tunable(), func(c Collective) string { return c.Name }) }
+
+// asks reports whether the user has given this name.
+func (o TuneOptions) asks(name string) bool {
+	return slices.ContainsFunc(o.Collectives, func(given string) bool { return strings.EqualFold(given, name) })
+}
+
+// checkTunable says why a name is not that of a collective which can be tuned.
+func checkTunable(name string) error {
+	all, command := algorithms.Collectives(), strings.ToLower(name)
+	i := slices.IndexFunc(all, func(c algorithms.Collective) bool { return c.Definition().Command == command })
+	switch {
+	case command == "all" || slices.Contains(TunableNames(), command):
+		return nil
+	case i < 0:
+		return fmt.Errorf("unknown collective %q; use %s", name, strings.Join(TunableNames(), ", "))
+	case all[i] == algorithms.Barrier:
+		return errors.New("barrier has nothing to tune: it has no size, and goccl's algorithms for it have no settings to try; leave it out")
+	case all[i].Definition().Pairwise:
+		return fmt.Errorf("%s has nothing to tune: it is pairwise, so it has one algorithm, and only WithTuning changes its settings; leave it out", command)
+	}
+	return fmt.Errorf("%s has no reference to make and check its calls; give it one with check.Register", command)
+}
+
+// plans returns a plan for each collective to tune.
+func (o TuneOptions) plans(job Job) (plans []*plan, err error) {
+	for _, name := range o.Collectives {
+		if err := checkTunable(name); err != nil {
+			return nil, err
+		}
+	}
+	for _, c := range tunable() {
+		if len(o.Collectives) == 0 || o.asks("all") || o.asks(c.Name) {
+			p, err := o.plan(job, &c)
+			if err != nil {
+				return nil, err
+			}
+			plans = append(plans, p)
+		}
+	}
+	return plans, nil
+}
+
+func (o TuneOptions) plan(job Job, c *Collective) (*plan, error) {
 	sizes := slices.SortedFunc(slices.Values(o.Sizes), func(a, b Size) int { return cmp.Compare(a.Bytes, b.Bytes) })
+	typ, op := c.Usual()
+	if typ = cmp.Or(o.Type, typ); c.reference != nil {
+		if i := slices.IndexFunc(c.reference.Kinds, func(k algorithms.Kind) bool { return elementFor(k.Type).name == typ }); i >= 0 {
+			op = opName(c.reference.Kinds[i].Op)
+		}
+	}
 	p, err := Options{
-		Collective: &Collectives[0], Sizes: slices.Compact(sizes), Types: []string{o.Type}, Ops: []string{"sum"},
-		Algorithms: []string{Auto}, Memories: []Memory{Symmetric, Ordinary}, Checks: 1, Method: o.Method,
+		Collective: c, Sizes: slices.Compact(sizes), Types: []string{typ}, Ops: []string{op}, Algorithms: []string{Auto}, Checks: 1, Method: o.Method,
 	}.plan(job.Config.Size)
 	switch {
 	case err != nil:
@@ -71,152 +109,70 @@ func (o TuneOptions) plan(job Job) (*plan, error) {
 	case len(sizes) == 0 || sizes[0].Bytes < p.elements[0].typ.Size():
 		return nil, errors.New("there is nothing to tune at a size below one element; use larger sizes")
 	}
-	return p, job.checkMemory(2 * largest(sizes))
+	return p, job.checkMemory(2 * len(passes(c)[0]) * largest(sizes))
 }
 
-// candidate is one way to run a call.
-type candidate struct {
-	algorithm string
-	tuning    algorithms.Tuning
-	time      float64 // microseconds, when last measured
-	bytes     int     // at which size that was
-	dropped   bool
+// passes groups the kinds of memory that get a winner of their own. Where the choice cannot tell
+// them apart, a winner on one alone could be far slower on the other than the built-in choice.
+func passes(c *Collective) [][]Memory {
+	if choice.TellsMemoryApart(c.ID) {
+		return [][]Memory{{Symmetric}, {Ordinary}}
+	}
+	return [][]Memory{{Symmetric, Ordinary}}
 }
 
-// rated is the time by which a candidate competes with its algorithm's others.
-func (c *candidate) rated() float64 {
-	if c.tuning == (algorithms.Tuning{}) {
-		return c.time / margin
-	}
-	return c.time
-}
-
-type tuner struct {
-	sweep
-	progress    func(done, total int)
-	done, total int
-	results     []tuning.Result
-}
-
-func (t *tuner) run(ctx context.Context) (err error) {
-	e := t.plan.elements[0]
-	if t.checker, err = newChecker(ctx, t.comm, e); err != nil {
-		return err
-	}
-	t.total = len(t.plan.Memories) * len(t.plan.Sizes) * len(slices.Concat(t.grids()...))
-	t.out.table(choiceTable)
-	return t.eachMemory(ctx, func(memory Memory) error {
-		grids, builtIn := t.grids(), &candidate{algorithm: Auto}
-		for _, size := range t.plan.Sizes {
-			if err := t.tuneSize(ctx, memory, size, grids, builtIn); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// grids returns the candidates of each algorithm that runs on this job.
-func (t *tuner) grids() (grids [][]*candidate) {
-	g := t.comm.Group()
-	for _, a := range algorithms.All(algorithms.AllReduce) {
-		if builtin.Check(a, g, algorithms.Kind{Type: t.checker.typ}) != nil || t.emulates(a.Name()) {
-			continue
-		}
-		var grid []*candidate
-		for _, setting := range a.Grid(g) {
-			grid = append(grid, &candidate{algorithm: a.Name(), tuning: setting})
-		}
-		grids = append(grids, grid)
-	}
-	return grids
-}
-
-func (t *tuner) tuneSize(ctx context.Context, memory Memory, size Size, grids [][]*candidate, builtIn *candidate) error {
-	var winner *candidate
-	for _, grid := range grids {
-		best, err := t.search(ctx, size, grid)
-		if err != nil {
-			return err
-		}
-		if best == nil {
-			continue
-		}
-		t.results = append(t.results, tuning.Result{
-			Bytes: size.Bytes, Symmetric: memory == Symmetric, Algorithm: best.algorithm, Tuning: best.tuning, Microseconds: best.time,
-		})
-		if winner == nil || best.time < winner.time {
-			winner = best
-		}
-	}
-	if winner == nil {
-		return fmt.Errorf("no algorithm runs %s on this job; goccl check says why", FormatBytes(size.Bytes))
-	}
-	for _, c := range slices.Concat(grids...) {
-		c.dropped = c.dropped || c.time > max(hopeless*winner.time, sampleMicroseconds)
-	}
-	// Twice, like the finalists: the first time says how many calls a sample needs.
-	for _, samples := range []int{1, t.plan.Samples} {
-		if err := t.time(ctx, size, builtIn, samples); err != nil {
-			return err
-		}
-	}
-	t.out.choice(Choice{memory, size.Bytes, winner.algorithm, winner.tuning, winner.time, builtIn.time}, 100*t.done/t.total)
-	return nil
-}
-
-// search times a grid once and its best few again. It returns nil if none of it runs.
-func (t *tuner) search(ctx context.Context, size Size, grid []*candidate) (*candidate, error) {
-	var live []*candidate
-	for _, c := range grid {
-		if !c.dropped {
-			err := t.time(ctx, size, c, 1)
-			if err == nil {
-				live = append(live, c)
-			} else if !t.refused(err) {
-				return nil, err
-			}
-		}
-		t.done++
-		t.progress(t.done, t.total)
-	}
-	if live == nil {
-		return nil, nil
-	}
-	faster := func(a, b *candidate) int { return cmp.Compare(a.rated(), b.rated()) }
-	slices.SortStableFunc(live, faster)
-	var final []*candidate
-	for place, c := range live {
-		if place < finalists || c.tuning == (algorithms.Tuning{}) {
-			if err := t.time(ctx, size, c, t.plan.Samples); err != nil {
-				return nil, err
-			}
-			final = append(final, c)
-		}
-	}
-	return slices.MinFunc(final, faster), nil
-}
-
-// time checks a candidate and measures it, out of place.
-func (t *tuner) time(ctx context.Context, size Size, c *candidate, samples int) error {
-	k := call{layout: t.lay(size), collective: algorithms.AllReduce, op: goccl.Sum}
-	if c.algorithm != Auto {
-		k.options = []goccl.Option{goccl.WithAlgorithm(c.algorithm), goccl.WithTuning(c.tuning)}
-	}
-	// Until there is a time to go by, guess at 100 GB/s.
-	expected := float64(size.Bytes) / 1e5
-	if c.time > 0 {
-		expected = c.time * max(1, float64(size.Bytes)/float64(c.bytes)/2)
-	}
-	calls := cmp.Or(size.Iters, max(int(min(sampleMicroseconds/expected, float64(t.plan.Iters))), 1))
-	t.timer.Samples = samples
-	result, err := t.runPoint(ctx, &k, &Row{Iters: calls})
+// run is one rank's part in Tune.
+func (o TuneOptions) run(ctx context.Context, r *rank, plans []*plan) (results []tuning.Result, err error) {
+	tuners, err := o.tuners(r, plans)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if *result.Wrong > 0 {
-		return fmt.Errorf("%s (%v) got %d elements of %s wrong; please report this as a bug", c.algorithm, c.tuning, *result.Wrong, FormatBytes(size.Bytes))
+	r.out.table(choiceTable)
+	var shared *checker // the standard collectives all have one type
+	for _, t := range tuners {
+		c := t.plan.Collective
+		if shared == nil && c.reference == nil {
+			if shared, err = newChecker(ctx, r.comm, t.plan.elements[0]); err != nil {
+				return nil, err
+			}
+		}
+		t.checker = shared
+		for _, memories := range passes(c) {
+			if err := t.pass(ctx, memories); err != nil {
+				return nil, err
+			}
+		}
+		if t.results == nil && o.asks(c.Name) {
+			// A rank that fails ends the job, so rank 0 must have printed by then.
+			return nil, cmp.Or(barrier(ctx, r.comm), fmt.Errorf("every size of %s was skipped; use other sizes, or leave it out", c.Name))
+		}
+		results = append(results, t.results...)
 	}
-	c.time, c.bytes = result.Microseconds, size.Bytes
-	return nil
+	return results, nil
+}
+
+// tuners leaves out the collectives that cannot be tuned on this job, unless the user has named them.
+func (o TuneOptions) tuners(r *rank, plans []*plan) (tuners []*tuner, err error) {
+	count := &steps{progress: func(int, int) {}}
+	if r.comm.Rank() == 0 && o.Progress != nil {
+		count.progress = o.Progress
+	}
+	for _, p := range plans {
+		c, t := p.Collective, &tuner{sweep: sweep{rank: r, plan: p}, steps: count}
+		candidates, why := len(slices.Concat(t.grids()...)), ""
+		switch {
+		case c.reference != nil && !slices.ContainsFunc(c.reference.Kinds, func(k algorithms.Kind) bool { return k.Type == p.elements[0].typ }):
+			why = fmt.Sprintf("its reference has no %s; leave -d out", p.elements[0].name)
+		case candidates == 0:
+			why = "none of its algorithms runs on this job; goccl check says why"
+		default:
+			tuners, count.total = append(tuners, t), count.total+len(passes(c))*len(p.Sizes)*candidates
+			continue
+		}
+		if o.asks(c.Name) {
+			return nil, fmt.Errorf("%s cannot be tuned: %s", c.Name, why)
+		}
+		r.out.skip(c.Name + ": " + why)
+	}
+	return tuners, nil
 }

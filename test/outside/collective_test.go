@@ -52,6 +52,12 @@ func TestACollectiveInAModuleOfItsOwn(t *testing.T) {
 
 	sh.run(t, "GOCCL_TRACE=trace.json mine launch -n 2 -- mine bench raggedsum --sizes 1K,64K -G 2 -n 2", "defined another: true", allRight)
 	sh.run(t, "cat trace.json", "RaggedSum(256 × float32, scale=0.5, push)", "RaggedSum(16384 × float32, scale=0.5, pull)")
+
+	// Whichever wins, the edited table has only push, where the default was pull.
+	sh.run(t, "mine launch -n 2 -- mine tune --collective raggedsum --output tuning.json --sizes 64K"+once, "raggedsum      ordinary")
+	sh.run(t, `sed -i 's/"pull"/"push"/' tuning.json`)
+	sh.run(t, "GOCCL_TUNING_FILE=tuning.json GOCCL_TRACE=trace.json mine launch -n 2 -- mine bench raggedsum --sizes 64K -G 2 -n 2", allRight)
+	sh.run(t, "cat trace.json", "RaggedSum(16384 × float32, scale=0.5, push")
 	sh.run(t, "go test -vet=off -v .", "--- PASS: TestTheSelectorChoosesBySize")
 }
 

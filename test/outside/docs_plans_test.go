@@ -59,7 +59,7 @@ var plans = map[string]plan{
 		add: " --algo auto" + onePromise, prints: "Barrier"},
 
 	"goccl launch -n 8 -- goccl tune": {
-		add: " --sizes 1K" + once, env: []string{"GOCCL_TUNING_FILE=tuning.json"}, writes: "tuning.json"},
+		add: " --collective allreduce --sizes 1K" + once, env: []string{"GOCCL_TUNING_FILE=tuning.json"}, writes: "tuning.json"},
 	"goccl build --target sm_90 -d bfloat16,float --node-ranks 8 --output kernels": {
 		add: " --collective allreduce --algo oneshot", nvrtc: true, prints: "sm_90: built 2 "},
 

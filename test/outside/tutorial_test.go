@@ -63,7 +63,7 @@ func TestTutorialAsAModuleOfItsOwn(t *testing.T) {
 func benchAndTunePull(t *testing.T, sh shell) {
 	sh.run(t, `cp "$CHECKOUT/test/outside/testdata/own_command.go" .; go install .`)
 	sh.run(t, "mine bench -g 2 --algo pull --sizes 1K"+once, " pull", allRight)
-	sh.run(t, "mine tune -g 2 --output tuning.json --sizes 1K"+once)
+	sh.run(t, "mine tune -g 2 --collective allreduce --output tuning.json --sizes 1K"+once)
 	sh.run(t, "cat tuning.json", `"pull"`)
 }
 

@@ -95,6 +95,9 @@ func TestTuningFileStillChooses(t *testing.T) {
 		text := strings.ReplaceAll(read(t, r.recorded("tuning.json")), tuned.Device, hostName(t))
 		must(t, os.WriteFile(cfg.TuningFile, []byte(text), 0o600))
 		for _, choice := range tuned.Choices {
+			if choice.Collective != "" && choice.Collective != "allreduce" { // follows makes no other call
+				continue
+			}
 			must(t, goccl.Run(t.Context(), cfg, func(c *goccl.Comm) error { return follows(c, choice) }))
 		}
 	})
