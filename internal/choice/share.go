@@ -68,12 +68,27 @@ func (r *rules) readResults() ([]byte, error) {
 	table := file.Find(tuning.KeyOf(g))
 	g.Logger().Info("read the tuning file", "path", path, "coversThisJob", table != nil)
 	if table == nil {
+		r.reportMisspeltDevice(file)
 		return nil, nil
 	}
 	for i := range table.Results {
 		r.reportIfStray(&table.Results[i])
 	}
 	return json.Marshal(tuning.File{Version: tuning.Version, Tables: []tuning.Table{*table}})
+}
+
+// reportMisspeltDevice warns of a table that would serve this job but for its device's case or spaces.
+func (r *rules) reportMisspeltDevice(file *tuning.File) {
+	plain := func(key tuning.Key) tuning.Key {
+		key.Device = strings.ToLower(strings.Join(strings.Fields(key.Device), ""))
+		return key
+	}
+	mine := tuning.KeyOf(r.g)
+	for _, table := range file.Tables {
+		if plain(table.Key) == plain(mine) {
+			r.g.Logger().Warn("passing over a table in the tuning file; spell its device as this job's", "device", table.Device, "want", mine.Device)
+		}
+	}
 }
 
 // reportIfStray logs a result that no call will look at.

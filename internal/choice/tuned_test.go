@@ -97,6 +97,20 @@ func TestResultsThatNoCallCanUseAreReported(t *testing.T) {
 	checkPicksOf(t, loose, false, goccl.Config{Size: 2}, settings, pick{mib, "", "first default"})
 }
 
+func TestADeviceInAnotherCaseIsReported(t *testing.T) {
+	path := tuningFile(t, result(mib, "packet", 0, 1))
+	file, err := tuning.Load(path)
+	if err == nil {
+		file.Tables[0].Device = strings.ToLower(file.Tables[0].Device) + "\u00a0"
+		err = file.Save(path)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	log := checkPicks(t, goccl.Config{Size: 2}, everywhere(choice.Settings{TuningFile: path}), pick{mib, "", "allpairs default"})
+	holdsOnce(t, log, "spell its device")
+}
+
 func TestDeterministicKeepsTheBitsOfEveryCollective(t *testing.T) {
 	for c, want := range map[algorithms.Collective]string{
 		algorithms.AllGather: "tree default", algorithms.ReduceScatter: "mesh blocks=1", algorithms.Reduce: "mesh blocks=1",
