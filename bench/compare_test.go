@@ -107,6 +107,35 @@ func TestRatiosBesideNCCL(t *testing.T) {
 	compare(t, folder, "", 0, `geometric mean: 2\.000 \(only 12 of 16 points\)`)
 }
 
+func TestVerdictOnOneNode(t *testing.T) {
+	folder := t.TempDir()
+	// NCCL takes three times as long as goccl, but half as long at one point.
+	save := func(mode string, ranks ...int) {
+		var rows []string
+		for _, r := range ranks {
+			for _, collective := range []string{"allreduce", "allgather", "reducescatter", "broadcast", "reduce", "alltoall", "sendrecv"} {
+				for size := 1 << 10; size <= 256<<20; size *= 8 {
+					times := map[string]int{"goccl": 100, "nccl": 300}
+					if r == 4 && collective == "reduce" && size == 4<<20 {
+						times["nccl"] = 50
+					}
+					for library, us := range times {
+						rows = append(rows, fmt.Sprintf(`{"ranks": %d, "ranksPerNode": %[1]d, "collective": %q, "bytes": %d, "library": %q, "round": 0, "us": [%d]}`,
+							r, collective, size, library, us))
+					}
+				}
+			}
+		}
+		write(t, folder, "node.json", fmt.Sprintf(`{"isGoccl": {"goccl": true, "nccl": false}, "onGPU": true, "mode": %q, "rows": [%s]}`, mode, strings.Join(rows, ",")))
+	}
+	save("graph", 2, 4, 8)
+	compare(t, folder, "", 0, `geometric mean: 2\.964 \(target >= 2\.4: met\)`, `least: 0\.500 \(target >= 1: MISSED\)`, `slower: 0\.50 at reduce of 4 MiB with 4 ranks`)
+	save("eager", 2, 4, 8)
+	compare(t, folder, "", 0, `geometric mean: 2\.964\n`, `least: 0\.500 \(target >= 1: MISSED\)`)
+	save("graph", 2, 8)
+	compare(t, folder, "", 0, `all 98 points on one node\n  geometric mean: 3\.000\n  least: 3\.000\n`)
+}
+
 func TestColdStartVerdict(t *testing.T) {
 	for newFiles, want := range []string{`target <= 2: MISSED`, `no verdict: the cache was not full`} {
 		folder := t.TempDir()

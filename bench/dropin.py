@@ -12,10 +12,19 @@ from typing import Any
 
 from mps import Daemon
 from parts import PEERS
-from points import MIB, NET_COLLECTIVES, NET_RANKS, NET_SIZES, parse_size
+from points import (
+    MIB,
+    NET_COLLECTIVES,
+    NET_RANKS,
+    NET_SIZES,
+    NODE_COLLECTIVES,
+    NODE_SIZES,
+    RANKS,
+    parse_size,
+)
 from runner import Runner
 
-COLLECTIVES = (*NET_COLLECTIVES, "reducescatter", "broadcast", "reduce", "gather", "scatter")
+COLLECTIVES = (*NODE_COLLECTIVES, "gather", "scatter")
 CC = PEERS.parent.parent / "nccl" / "test" / "cc.sh"
 # A run that may have to compile every kernel gets this many step limits.
 COMPILING = 3
@@ -36,11 +45,11 @@ def positive(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("for nccl and coldstart").add_argument
+    add = parser.add_argument_group("for node, nccl and coldstart").add_argument
     add("--libraries", type=library, nargs="+", default=[], metavar="NAME=PATH", help="the last is the yardstick")
     add("--ranks-per-node", type=positive, nargs="+", metavar="N", help="default: 1 for nccl, one node for coldstart")
-    add("--collectives", nargs="+", choices=COLLECTIVES, default=NET_COLLECTIVES)
-    add("--sizes", type=parse_size, nargs="+", default=NET_SIZES, help="of a rank's larger buffer, such as 1K or 32M")
+    add("--collectives", nargs="+", choices=COLLECTIVES)
+    add("--sizes", type=parse_size, nargs="+", help="of a rank's larger buffer, such as 1K or 32M")
     add("--graphs", action="store_true", help="replay CUDA graphs in place of eager calls")
     add("--windows", action="store_true", help="use symmetric windows in place of ordinary memory")
     add("--blocks", type=positive, help="the most SMs that a call uses (default: a share of 128, at most 32)")
@@ -86,39 +95,45 @@ class DropIn:
         report = {"format": 1, "isGoccl": libraries, "onGPU": self.on_gpu, **facts, "rows": rows}
         self.runner.result(name).write_text(json.dumps(report) + "\n")
 
-    def points(self, one_node: bool) -> list[str]:
+    def points(self, one_node: bool, collectives: Sequence[str], sizes: Sequence[int]) -> list[str]:
         """A sample lasts long enough that starting and ending it do not count."""
         volume, least, most = (512 * MIB, 4, 200) if one_node else (16 * MIB, 2, 50)
         return [
             f"{collective}:{size}:{2 if self.args.quick else max(min(volume // size, most), least)}"
-            for collective in self.args.collectives
-            for size in self.args.sizes
+            for collective in self.args.collectives or collectives
+            for size in self.args.sizes or sizes
             if size <= self.args.max_bytes
         ]
 
+    def node(self) -> None:
+        self.collectives("node", [(ranks, ranks) for ranks in self.args.ranks or RANKS], NODE_COLLECTIVES, NODE_SIZES)
+
     def nccl(self) -> None:
+        self.collectives("nccl", self.layouts(1), NET_COLLECTIVES, NET_SIZES)
+
+    def collectives(self, part: str, layouts: list[tuple[int, int]], collectives: Sequence[str], sizes: Sequence[int]) -> None:
         """Each round starts every library afresh, in the opposite order to the round before."""
         program, mode = self.runner.folder.absolute() / "nccl_collectives", "graph" if self.args.graphs else "eager"
         rows: list[dict[str, Any]] = []
-        self.save("nccl", rows, mode=mode, windows=self.args.windows)
+        self.save(part, rows, mode=mode, windows=self.args.windows)
         linked = next(iter(self.libraries.values()))  # each job's preload takes its place
         build = ["bash", CC, *(["-DON_GPU"] if self.on_gpu else []), "-o", program, PEERS / "nccl_collectives.c", linked]
-        if not self.runner.step("nccl-build", [*build, "-Wl,--allow-shlib-undefined"]):
+        if not self.runner.step(f"{part}-build", [*build, "-Wl,--allow-shlib-undefined"]):
             return
-        for ranks, each in self.layouts(1):
-            command = ["env", f"WINDOWS={int(self.args.windows)}", program, mode, self.args.samples, *self.points(ranks == each)]
+        for ranks, each in layouts:
+            command = ["env", f"WINDOWS={int(self.args.windows)}", program, mode, self.args.samples, *self.points(ranks == each, collectives, sizes)]
             order = list(self.libraries)
             for turn in range(self.args.rounds):
                 for name in order[:: -1 if turn % 2 else 1]:
                     path = self.libraries[name]
-                    _, log = self.job(f"nccl-{ranks}-{each}-{name}-{turn}", path, (ranks, each), command, turn == 0 and is_goccl(path))
+                    _, log = self.job(f"{part}-{ranks}-{each}-{name}-{turn}", path, (ranks, each), command, turn == 0 and is_goccl(path))
                     found = re.findall(r"^point ([a-z]+) (\d+)((?: [\d.]+)+)$", log, re.MULTILINE)
                     if not found:
                         order.remove(name)
                     for collective, size, times in found:
                         point = {"ranks": ranks, "ranksPerNode": each, "collective": collective, "bytes": int(size)}
                         rows.append({**point, "library": name, "round": turn, "us": [float(time) for time in times.split()]})
-                    self.save("nccl", rows, mode=mode, windows=self.args.windows)
+                    self.save(part, rows, mode=mode, windows=self.args.windows)
 
     def coldstart(self) -> None:
         """The first run has an empty cache, and fills it for the second."""
@@ -141,4 +156,4 @@ class DropIn:
                         break
 
 
-PARTS = {"nccl": DropIn.nccl, "coldstart": DropIn.coldstart}
+PARTS = {"node": DropIn.node, "nccl": DropIn.nccl, "coldstart": DropIn.coldstart}

@@ -1,9 +1,18 @@
 """The tables of the parts that run on several builds of libnccl.so.2."""
 
+from itertools import product
 from statistics import geometric_mean, median
 from typing import Any
 
-from points import NET_COLLECTIVES, NET_RANKS, NET_SIZES, size_name
+from points import (
+    NET_COLLECTIVES,
+    NET_RANKS,
+    NET_SIZES,
+    NODE_COLLECTIVES,
+    NODE_SIZES,
+    RANKS,
+    size_name,
+)
 from results import Results
 from tables import Lines, verdict
 
@@ -47,13 +56,24 @@ def speedup_summary(name: str, speedups: dict[Case, float], points: int, has_tar
     yield f"  {name}: speed-up, least: {speedups[worst]:.3f}, at {worst[0]} of {size_name(worst[1])}{notes[1]}"
 
 
-def collectives(results: Results) -> Lines:
-    report = results.read("nccl")
+def cases(report: dict[str, Any], rows: list[Row]) -> dict[Case, dict[str, Rounds]]:
+    """Returns each library's times at each point of one layout."""
+    times: dict[Case, dict[str, Rounds]] = {}
+    for row in rows:
+        case = times.setdefault((row["collective"], row["bytes"]), {name: {} for name in report["isGoccl"]})
+        case[row["library"]][row["round"]] = row["us"]
+    return times
+
+
+def over_nccl(report: dict[str, Any], name: str) -> bool:
+    """Whether a library's speed-ups are of the kind that has targets: goccl's over NVIDIA's, on ordinary GPU memory."""
+    *_, yardstick = report["isGoccl"]
+    return bool(report["onGPU"] and report["isGoccl"][name] and not report["isGoccl"][yardstick] and not report.get("windows"))
+
+
+def collectives(report: dict[str, Any]) -> Lines:
     for layout, rows in layouts(report).items():
-        times: dict[Case, dict[str, Rounds]] = {}
-        for row in rows:
-            case = times.setdefault((row["collective"], row["bytes"]), {name: {} for name in report["isGoccl"]})
-            case[row["library"]][row["round"]] = row["us"]
+        times = cases(report, rows)
         *others, yardstick = names = list(report["isGoccl"])
         memory = ("GPU" if report["onGPU"] else "host") + (" windows" if report.get("windows") else " memory")
         yield f"\n== NCCL's interface, {memory}, {report['mode']}, out of place: {layout_name(*layout)}"
@@ -63,15 +83,29 @@ def collectives(results: Results) -> Lines:
             cells = [f" {pooled(rounds):10.1f}" if rounds else f" {'-':>10}" for rounds in case.values()]
             cells += [f" {speedup_cell(case[name], case[yardstick]):>18}" for name in others]
             yield f"{collective:<13} {size_name(size):>8}" + "".join(cells)
-        has_target = (
-            (layout, report["mode"], report["onGPU"]) == ((NET_RANKS, 1), "eager", True)
-            and not report["isGoccl"][yardstick]
-            and not report.get("windows")
-            and set(times) == {(collective, size) for collective in NET_COLLECTIVES for size in NET_SIZES}
-        )
+        has_target = (layout, report["mode"]) == ((NET_RANKS, 1), "eager") and set(times) == set(product(NET_COLLECTIVES, NET_SIZES))
         for name in others:
             speedups = {key: pooled(case[yardstick]) / pooled(case[name]) for key, case in times.items() if case[name] and case[yardstick]}
-            yield from speedup_summary(name, speedups, len(times), has_target and report["isGoccl"][name])
+            yield from speedup_summary(name, speedups, len(times), has_target and over_nccl(report, name))
+
+
+def node_summary(report: dict[str, Any]) -> Lines:
+    points = {(ranks, *key): case for (ranks, _), rows in layouts(report).items() for key, case in cases(report, rows).items()}
+    if not points:
+        return
+    *others, yardstick = report["isGoccl"]
+    for name in others:
+        speedups = {key: pooled(case[yardstick]) / pooled(case[name]) for key, case in points.items() if case[name] and case[yardstick]}
+        if not speedups:
+            continue
+        mean, least = geometric_mean(speedups.values()), min(speedups.values())
+        has_target = over_nccl(report, name) and set(speedups) == set(product(RANKS, NODE_COLLECTIVES, NODE_SIZES))
+        yield f"\n== {name} over {yardstick} at all {len(speedups)} points on one node"
+        yield f"  geometric mean: {mean:.3f}" + (f" ({verdict(mean, least=2.4)})" if has_target and report["mode"] == "graph" else "")
+        yield f"  least: {least:.3f}" + (f" ({verdict(least, least=1)})" if has_target else "")
+        for (ranks, collective, size), speedup in speedups.items():
+            if speedup < 1:
+                yield f"  slower: {speedup:.2f} at {collective} of {size_name(size)} with {ranks} ranks"
 
 
 def cold_start(results: Results) -> Lines:
@@ -92,4 +126,7 @@ def cold_start(results: Results) -> Lines:
 
 def dropin_report(results: Results) -> Lines:
     yield from cold_start(results)
-    yield from collectives(results)
+    yield from collectives(results.read("nccl"))
+    node = results.read("node")
+    yield from collectives(node)
+    yield from node_summary(node)

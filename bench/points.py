@@ -12,6 +12,9 @@ LAYER_RANKS, LAYER_BYTES = 8, 2 * MIB
 # GPU memory over TCP, a node for each rank, beside NVIDIA's NCCL.
 NET_RANKS, NET_SIZES = 4, (KIB, 32 * KIB, MIB, 32 * MIB)
 NET_COLLECTIVES = ("allreduce", "allgather", "alltoall", "sendrecv")
+# Ordinary GPU memory on one node, beside NVIDIA's NCCL.
+NODE_SIZES = tuple(KIB << 3 * step for step in range(7))
+NODE_COLLECTIVES = ("allreduce", "allgather", "reducescatter", "broadcast", "reduce", "alltoall", "sendrecv")
 
 
 def torch_sizes(ranks: int) -> tuple[int, ...]:
