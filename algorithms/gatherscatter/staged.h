@@ -2,7 +2,8 @@
 //
 // A round of the message has a slot in every rank's scratch. Step s sends round s, and receives round
 // s - 2. Meanwhile the ranks meet about step s - 1, so whatever a step does is known to all two steps
-// later. A slot is thus written, read two steps on, and free after two more: there are four.
+// later. A cell of a slot is thus written, read two steps on, and free after two more: there are four
+// slots. A reduce's results go the same way two steps behind, in cells of their own.
 #pragma once
 
 #include "crew.h"
@@ -89,7 +90,8 @@ staged(const __grid_constant__ CallHandle handle, Split split, Route<Whole> rout
     using R = Round<Whole>;
     const u32 rounds = split.rounds, steps = rounds + (R::collects(call) ? 4 : 2);
     char* const first = scratch.first + u64(blockIdx.x * split.perShare) * (R::cellForEach ? call.ranks() - 1 : 1) * vectorBytes;
-    // Calls begin in slots 0 and 2 by turns, since peers may still be reading the last call's two.
+    // Calls begin in slots 0 and 2 by turns, since peers may still be reading the last call's two. A lone
+    // round may fill both.
     const auto round = [&](u32 i) {
       const Window slot{first + (2 * call.parity() + i) % 4 * slotBytes, scratch.stride};
       return R{call, route, slot, split.round(i), split.perShare, i + 1 < rounds ? split.perRound : 0};

@@ -1,7 +1,7 @@
 // The transfers of one lane of one queue, a message at a time.
 //
-// In a job of one node, the last lane of a peer carries no messages of its own. Its slots are the
-// first lane's packet slots, and only ever hold flagged packets. Each of the first lane's messages is
+// In a job of one node whose mesh has several lanes, the last carries no messages of its own. Its slots
+// are the first lane's packet slots, and only ever hold flagged packets. Each of the first lane's messages is
 // announced there, with its tag. A small transfer's data follows as packets, so neither end needs a fence.
 #pragma once
 
@@ -87,7 +87,9 @@ class Job {
       ++duct_.count;
     } else if (m.flag != 0 && !clears()) {
       jitter();
-      storeRelaxed(duct_.tell, ++duct_.count);  // needs no fence: the block has seen every packet arrive
+      // It needs no fence, as the block has seen every packet arrive. If it overwrites a count that the
+      // sender has not read, that count's fence has come before it.
+      storeRelaxed(duct_.tell, ++duct_.count);
     } else if (!(m.sending ? duct_.post(tag(), m.bytes) : duct_.release())) {
       return false;
     }

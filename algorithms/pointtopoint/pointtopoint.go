@@ -34,8 +34,7 @@ const (
 )
 
 const (
-	meshBytes        = 4 << 20
-	networkMeshBytes = 6 << 20 // across nodes the collectives need less
+	meshBytes = 6 << 20
 	// extraBytes go to the peers that connect, since across nodes a transfer needs much in flight
 	// however many peers there might be. Above mostExtraRanks the collectives need this memory.
 	extraBytes     = 6 << 20
@@ -49,9 +48,8 @@ const (
 
 // These are for a job of one node.
 const (
-	nodeExtraBytes = 2 << 20
 	// stripeBytes is the least memory that is worth a lane: two messages that outweigh their fences.
-	stripeBytes = 64 << 10
+	stripeBytes = 96 << 10
 	// A send and a receive then fill the 32 SMs that frameworks allow. The host has few cores to give.
 	mostStripes, mostHostStripes = 16, 2
 )
@@ -79,18 +77,17 @@ func Source() jit.Source {
 	return jit.Source{Name: "sendrecv.cu", Text: text, Headers: headers, Kernels: []string{"exchange", "list"}}
 }
 
-// Spec describes the mesh that a job's transfers go through.
+// Spec describes the mesh that a job's transfers go through. On the host it gets fewer lanes.
 func Spec(t *transport.Topology) channel.MeshSpec {
 	spec := channel.MeshSpec{Name: "sendrecv", Bytes: meshBytes, Spare: stateBytes + MaxTransfers(t.Size)*entryBytes, Peers: maxPeers}
 	if len(t.Nodes) == 1 {
-		spec.Extra = nodeExtraBytes
 		// A power of two of lanes divides evenly among the blocks. One more is for packets.
 		if fit := meshBytes / max(t.Size-1, 1) / stripeBytes; fit > 1 {
 			spec.Lanes = min(1<<(bits.Len(uint(fit))-1), mostStripes) + 1
 		}
 		return spec
 	}
-	if spec.Bytes = networkMeshBytes; t.Size <= mostExtraRanks {
+	if t.Size <= mostExtraRanks {
 		spec.Extra = extraBytes
 	}
 	if t.Size <= mostDeepRanks {

@@ -16,9 +16,9 @@ import (
 func TestPipelinesOfAnyLengthFollowOneAnother(t *testing.T) {
 	onJobs(t, func(t *testing.T, c *goccl.Comm) {
 		size, me := c.Size(), c.Rank()
-		slot := 32 << 10 // elements
+		slot, threads := 32<<10, []int{0} // a slot's elements
 		if c.Device().Info().Kind == device.CUDA {
-			slot *= 12
+			slot, threads = 12*slot, []int{0, 7, 33, 100, 64}
 		}
 		var calls, checks []func()
 		for i, rounds := range []int{3, 1, 4, 5, 3, 6, 1} {
@@ -26,7 +26,7 @@ func TestPipelinesOfAnyLengthFollowOneAnother(t *testing.T) {
 			in, out := alloc[int32](t, c, size*n), alloc[int32](t, c, 3*size*n)
 			fill(t, in, func(j int) int { return datum(me, j+i) })
 			dealt, summed, copied := out.Slice(0, size*n), out.Slice(size*n, 2*size*n), out.Slice(2*size*n, 3*size*n)
-			opts := []goccl.Option{goccl.WithAlgorithm("allpairs"), goccl.WithTuning(algorithms.Tuning{Blocks: 1 + i%2})}
+			opts := []goccl.Option{goccl.WithAlgorithm("allpairs"), goccl.WithTuning(algorithms.Tuning{Blocks: 1 + i%2, Threads: threads[i%len(threads)]})}
 			plain, err := goccl.Wrap[int32](c, in.Ptr(), in.Len()) // ordinary memory goes through the scratch
 			succeeds(t, err)
 			calls = append(calls, func() {

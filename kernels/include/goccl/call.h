@@ -102,7 +102,8 @@ class Call {
 
   // A barrier in two halves, with other work in between. The peers see what the block did before
   // arrive, and after await it sees the same of theirs. The block's last ranks() - 1 threads do the
-  // signalling, whose fence is slow: give the work to other warps.
+  // signalling, whose fence is slow: give the work to other warps. Every thread of the block calls
+  // both, with no other barrier between them.
   GOCCL_INLINE void arrive() {
     __syncthreads();
     signal<true>();
