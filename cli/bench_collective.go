@@ -55,6 +55,7 @@ func (f *collectiveFlags) addTo(cmd *cobra.Command) {
 	f.sweep.addTo(cmd, "8", "128", "2K", "32K", "256K", "2M", "8M")
 	addMethod(cmd, &o.Method)
 	flags.IntVarP(&f.replays, "cudagraph", "G", 0, "capture the calls in a graph, and take the median of this many replays")
+	flags.BoolVar(&o.Blocking, "blocking", false, "wait for each call before making the next, as MPI does")
 	flags.IntVarP(&o.Checks, "check", "c", 1, "checked calls for each result")
 	typ, op := o.Collective.Usual()
 	names(&o.Types, "datatype", "d", typ, bench.TypeNames())

@@ -42,6 +42,9 @@ func inRange(what string, value, least, most int) error {
 }
 
 func (m Method) check() error {
+	if m.Blocking && m.Graph {
+		return errors.New("a graph cannot hold blocking calls; leave out -G or --blocking")
+	}
 	return errors.Join(
 		inRange("the number of timed calls", m.Iters, 1, maxRepeats),
 		inRange("the number of warm-up calls", m.Warmup, 0, maxRepeats),

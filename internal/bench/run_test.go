@@ -121,3 +121,28 @@ func TestLoadNamesTheCause(t *testing.T) {
 		}
 	}
 }
+
+func TestBlockingCallsFindTheStreamIdle(t *testing.T) {
+	var calls, idle atomic.Int32
+	rig(t, func(call *algorithms.Call, launch func(*algorithms.Call) error) error {
+		if calls.Add(1); must(call.Stream.Idle()) {
+			idle.Add(1)
+		}
+		return launch(call)
+	})
+	o := smallRun("rigged")
+	o.Sizes, o.Method = []Size{{Bytes: 1 << 20}}, Method{Iters: 7, Warmup: 2, Samples: 3, Blocking: true}
+	out := NewRecorder(io.Discard)
+	ok(Run(t.Context(), hostJob(2), o, out))
+	// At each of two placements, the checked call and the first warm-up come straight after other work.
+	if busy := calls.Load() - idle.Load(); calls.Load() != 2*2*(1+2+3*8) || busy > 2*2*2 {
+		t.Errorf("%d of %d calls were queued behind other work", busy, calls.Load())
+	}
+	if r := out.Report(); !r.Method.Blocking || r.Rows[0].InPlace.Microseconds <= 0 {
+		t.Errorf("got %+v", r)
+	}
+	o.Graph = true
+	if err := Run(t.Context(), hostJob(2), o, out); err == nil || !strings.Contains(err.Error(), "--blocking") {
+		t.Errorf("with a graph, got %v", err)
+	}
+}

@@ -16,11 +16,16 @@ type Method struct {
 	Warmup  int  `json:"warmup"`  // untimed calls before the samples
 	Samples int  `json:"samples"` // the result is their median
 	Graph   bool `json:"graph"`   // a sample is one replay of a graph of the calls
+	// Blocking waits for each call before the next, and times by the caller's clock.
+	Blocking bool `json:"blocking,omitempty"`
 }
 
 func (m Method) String() string {
-	if m.Graph {
+	switch {
+	case m.Graph:
 		return "graph replay"
+	case m.Blocking:
+		return "blocking calls"
 	}
 	return "eager calls"
 }
@@ -66,6 +71,10 @@ func inSequence(steps ...func() error) func() error {
 
 // microseconds returns the time of one call: the median over the samples of the slowest rank's.
 func (t *timer) microseconds(ctx context.Context, calls int, queue func() error) (_ float64, err error) {
+	sample := t.sample
+	if t.Blocking {
+		sample, queue = t.sampleByClock, t.thenSync(ctx, queue)
+	}
 	if err := repeat(t.Warmup, queue)(); err != nil {
 		return 0, err
 	}
@@ -86,7 +95,7 @@ func (t *timer) microseconds(ctx context.Context, calls int, queue func() error)
 	}
 	samples := make([]time.Duration, t.Samples)
 	for i := range samples {
-		if samples[i], err = t.sample(ctx, lineUp, timed); err != nil {
+		if samples[i], err = sample(ctx, lineUp, timed); err != nil {
 			return 0, err
 		}
 	}
@@ -109,6 +118,29 @@ func (t *timer) sample(ctx context.Context, lineUp, timed func() error) (time.Du
 		return 0, err
 	}
 	return t.end.Since(t.start)
+}
+
+// thenSync turns a call into one that returns when it is done.
+func (t *timer) thenSync(ctx context.Context, queue func() error) func() error {
+	return func() error {
+		if err := queue(); err != nil {
+			return err
+		}
+		return t.comm.Sync(ctx)
+	}
+}
+
+// sampleByClock is sample, for work that is done when it returns.
+func (t *timer) sampleByClock(ctx context.Context, lineUp, timed func() error) (time.Duration, error) {
+	if err := barrier(ctx, t.comm); err != nil {
+		return 0, err
+	}
+	if err := lineUp(); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	err := timed()
+	return time.Since(start), err
 }
 
 // slowest returns each sample's longest time over the ranks.
