@@ -12,12 +12,11 @@ namespace detail {
 // Vectors that are reduced together, and how far beyond them cache lines are prefetched.
 constexpr u32 bulkRun = 16, bulkAhead = 16;
 
-// Reduces size elements from start on, in loops plain enough for the compiler to vectorise.
-template <class T, class Op, class From, class To>
-GOCCL_INLINE void reduceRun(u64 start, u64 size, int terms, From from, int copies, To to) {
+// Reduces size elements from start on to out and twin, in loops plain enough for the compiler to vectorise.
+template <class Op, class T, class From>
+GOCCL_INLINE void reduceRun(u64 start, u64 size, int terms, From from, T* out, T* twin) {
   using E = Element<T>;
   const T *const head = from(0) + start, *const tail = from(terms - 1) + start;
-  T *const out = to(0) + start, *const twin = to(copies - 1) + start;
   const auto finish = [&](auto sum) {
 #ifdef __clang__
 #pragma clang loop vectorize(assume_safety)
@@ -42,11 +41,46 @@ GOCCL_INLINE void reduceRun(u64 start, u64 size, int terms, From from, int copie
     }
     finish([&](u64 j) { return sums[j]; });
   }
-  for (int k = 1; k < copies - 1; ++k) {
-    T* const copy = to(k) + start;
-    for (u64 j = 0; j < size; j += Lanes<T>::count) __builtin_memcpy(copy + j, out + j, vectorBytes);
+}
+
+#ifdef GOCCL_HOST_CONVERTS_FLOAT16
+// Returns f(0), f(1) and so on. Compilers vectorise the loop better than its unrolled form.
+template <class F>
+GOCCL_INLINE Float16Group::Floats eachLane(F f) {
+  float lanes[Float16Group::count];
+#pragma GCC unroll 1
+  for (int i = 0; i < Float16Group::count; ++i) lanes[i] = f(i);
+  Float16Group::Floats all;
+  __builtin_memcpy(&all, lanes, sizeof all);
+  return all;
+}
+
+// reduceRun with the CPU's conversions. The sums stay in registers, a vector at a time.
+template <class Op, class From>
+GOCCL_INLINE void reduceRun(u64 start, u64 size, int terms, From from, Float16* out, Float16* twin) {
+  using G = Float16Group;
+  constexpr int lanes = Lanes<Float16>::count, groups = lanes / G::count;
+  for (u64 j = 0; j < size; j += lanes) {
+    G::Floats sums[groups];
+    GOCCL_UNROLL
+    for (int g = 0; g < groups; ++g) sums[g] = G::widen(from(0) + start + j + g * G::count);
+    for (int p = 1; p < terms; ++p) {
+      const Float16* const in = from(p) + start + j;
+      GOCCL_UNROLL
+      for (int g = 0; g < groups; ++g) {
+        const G::Floats term = G::widen(in + g * G::count);
+        sums[g] = eachLane([&](int i) { return Op::combine(sums[g][i], term[i]); });
+      }
+    }
+    GOCCL_UNROLL
+    for (int g = 0; g < groups; ++g) {
+      const G::Bits result = G::narrow(eachLane([&](int i) { return Op::finish(sums[g][i], terms); }));
+      __builtin_memcpy(out + j + g * G::count, &result, sizeof result);
+      __builtin_memcpy(twin + j + g * G::count, &result, sizeof result);
+    }
   }
 }
+#endif
 
 }  // namespace detail
 #endif
@@ -70,7 +104,13 @@ template <class T, class Op, class From, class To>
         for (u64 i = asked; i < end; ++i) __builtin_prefetch(out + i * lanes, 1);
       }
       asked = end;
-      detail::reduceRun<T, Op>(first * lanes, lesser<u64>(detail::bulkRun, vectors - first) * lanes, terms, from, copies, to);
+      const u64 start = first * lanes, size = lesser<u64>(detail::bulkRun, vectors - first) * lanes;
+      T* const out = to(0) + start;
+      detail::reduceRun<Op>(start, size, terms, from, out, to(copies - 1) + start);
+      for (int k = 1; k < copies - 1; ++k) {
+        T* const copy = to(k) + start;
+        for (u64 j = 0; j < size; j += lanes) __builtin_memcpy(copy + j, out + j, vectorBytes);
+      }
     }
     return {u32(vectors), 1};
   }

@@ -40,6 +40,54 @@ struct Float16 {
   }
 };
 
+#if defined(GOCCL_HOST) && (defined(__F16C__) || defined(__aarch64__))
+#define GOCCL_HOST_CONVERTS_FLOAT16 1
+
+namespace detail {
+
+// Float16s that the CPU converts with one instruction. Float16's own methods do without those: a
+// compiler vectorises their arithmetic in a loop, and would not vectorise an instruction for one.
+struct Float16Group {
+#ifdef __F16C__
+  static constexpr int count = 8;
+#else
+  static constexpr int count = 4;
+#endif
+  using Floats = float __attribute__((vector_size(4 * count)));
+  using Bits = u16 __attribute__((vector_size(2 * count)));
+
+  // As Float16::widen, but that a signalling NaN turns quiet. narrow does not tell them apart.
+  static GOCCL_INLINE Floats widen(const Float16* from) {
+    Bits bits;
+    Floats x;
+    __builtin_memcpy(&bits, from, sizeof bits);
+#ifdef __F16C__
+    asm("vcvtph2ps %1, %0" : "=x"(x) : "x"(bits));
+#else
+    asm("fcvtl %0.4s, %1.4h" : "=w"(x) : "w"(bits));
+#endif
+    return x;
+  }
+
+  // As Float16::narrow.
+  static GOCCL_INLINE Bits narrow(Floats x) {
+    using Words = int __attribute__((vector_size(sizeof x)));
+    // The instructions keep a NaN's sign and the top of its payload, so make that 0x7fff.
+    const Words nan = x != x;
+    x = Floats((Words(x) | nan) ^ nan << 31);
+    Bits bits;
+#ifdef __F16C__
+    asm("vcvtps2ph $0, %1, %0" : "=x"(bits) : "x"(x));
+#else
+    asm("fcvtn %0.4h, %1.4s" : "=w"(bits) : "w"(x));
+#endif
+    return bits;
+  }
+};
+
+}  // namespace detail
+#endif
+
 // The high half of a float.
 struct BFloat16 {
   u16 bits;
