@@ -80,6 +80,25 @@ func TestRatios(t *testing.T) {
 	compare(t, folder, "", 0, `speed-up, geometric mean: 2\.828 \(only 12 of 16 points\)`)
 }
 
+func TestRatiosBesideOpenMPI(t *testing.T) {
+	folder := t.TempDir()
+	// Open MPI takes 4 times as long as goccl, but half as long at 64 bytes.
+	save := func(method string) {
+		var ours, peers []string
+		for size, theirs := range map[int]int{64: 1, 1 << 10: 8, 32 << 10: 8, 256 << 10: 8, 2 << 20: 8, 16 << 20: 8} {
+			ours = append(ours, fmt.Sprintf(`{"memory": "ordinary", "type": "float", "bytes": %d,
+				"outOfPlace": {"us": 2, "wrong": 0}, "inPlace": {"us": 2, "wrong": 0}}`, size))
+			peers = append(peers, fmt.Sprintf(`{"ranks": 2, "bytes": %d, "us": %d}`, size, theirs))
+		}
+		write(t, folder, "host-2.json", `{"device": "X", "ranks": 2, "method": {`+method+`}, "rows": [`+strings.Join(ours, ",")+`]}`)
+		write(t, folder, "mpi-host-2.json", `{"rows": [`+strings.Join(peers, ",")+`]}`)
+	}
+	save(`"blocking": true`)
+	compare(t, folder, "", 0, `2 ranks, slices, .*least: 0\.500 \(target >= 1: MISSED\)`, `geometric mean: 2\.828 \(target >= 2: met\)`)
+	save("")
+	compare(t, folder, "", 0, `16 MiB .*\n.*queued.*no verdict\.\n$`)
+}
+
 func TestRatiosBesideNCCL(t *testing.T) {
 	folder := t.TempDir()
 	// NCCL takes twice as long as goccl, but 0.9 times at one point. Each round has one stray sample.
@@ -179,6 +198,6 @@ func TestPartsOnTheHost(t *testing.T) {
 	})
 	t.Run("beside Open MPI", func(t *testing.T) {
 		need(t, "mpicc", "mpirun")
-		compare(t, t.TempDir(), "host"+args, 0, `\n +2 +64 B( +[\d.]+){5}\n`)
+		compare(t, t.TempDir(), "host"+args, 0, `\n +2 +64 B( +[\d.]+){5}\n`, `blocking calls' speed-up`)
 	})
 }

@@ -128,7 +128,7 @@ class Parts:
             self.goccl_step(f"tune-{ranks}", ranks, self.device, "tune", "--dry-run", "--sizes", sizes, *few)
 
     def host(self) -> None:
-        sizes = self.sizes(HOST_SIZES, lambda size: max(min(1000, 32 * MIB // size), 5))
+        sizes = self.sizes(HOST_SIZES, lambda size: max(min(5000, 32 * MIB // size), 5))
         self.beside_mpi("host", sizes, ["-R", "0,2"], "self,vader")
 
     def tcp(self) -> None:
@@ -144,11 +144,13 @@ class Parts:
                 self.mpi_program = program
         samples = 3 if self.quick else 7
         settings = {"pml": "ob1", "btl": transports, "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
-        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm", "isolated"]
+        # goccl launch binds no rank to a core, so mpirun does not either.
+        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "plm", "isolated"]
         for name, value in settings.items():
             mpirun += ["--mca", name, value]
+        method = ["--blocking", "--samples", samples, "--sizes", ",".join(sizes)]
         for ranks in self.ranks:
-            self.bench(f"{part}-{ranks}", ranks, "host", "--samples", samples, "--sizes", ",".join(sizes), *flags)
+            self.bench(f"{part}-{ranks}", ranks, "host", *method, *flags)
             if self.mpi_program:
                 self.peer(f"mpi-{part}-{ranks}", [*mpirun, "-n", ranks, self.mpi_program.resolve(), samples, *sizes])
 

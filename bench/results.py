@@ -75,5 +75,10 @@ class Results:
         names = (part, *(f"{part}-{ranks}" for ranks in RANKS))
         return ", ".join(sorted({report["device"] for name in names if (report := self.read(name))}))
 
+    def blocking(self, part: str) -> bool:
+        """Says whether goccl waited for each call, which it did not in older folders."""
+        reports = (self.read(f"{part}-{ranks}") for ranks in RANKS)
+        return all(report.get("method", {}).get("blocking") for report in reports if report)
+
     def runs(self) -> set[str]:
         return {step["run"] for step in self.read("steps").values()}

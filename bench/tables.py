@@ -166,23 +166,37 @@ def against_tuner(results: Results) -> Lines:
             yield from summary("built-in / tuned, most", cost, grid(GPU_SIZES), max, most=1.1)
 
 
+QUEUED = "  goccl's calls were queued and Open MPI's were blocking, so there is no verdict."
+
+
 def against_mpi(results: Results) -> Lines:
     ordinary, symmetric, theirs = results.goccl("host", "ordinary"), results.goccl("host"), results.peer("mpi-host")
     if not ordinary and not theirs:
         return
-    staged, direct, points = ratios(theirs, ordinary), ratios(theirs, symmetric), grid(HOST_SIZES)
+    staged, direct = ratios(theirs, ordinary), ratios(theirs, symmetric)
     columns = {"Open MPI": theirs, "slices": ordinary, "speed-up": staged, "symmetric": symmetric, " speed-up": direct}
     yield from table(f"Processes on the host, shared memory: {results.device('host')}", columns)
-    yield from summary("slices' speed-up, least", staged, points, min, least=1.5)
-    yield from summary("symmetric buffers' speed-up, geometric mean", direct, points, geometric_mean, least=4)
+    if not results.blocking("host"):
+        yield QUEUED
+        return
+    for ranks in RANKS:  # one by one, since a small machine cannot run them all
+        points = [(ranks, size) for size in HOST_SIZES]
+        for memory, speedup in (("slices", staged), ("symmetric", direct)):
+            what = f"{ranks} ranks, {memory}, blocking calls' speed-up"
+            yield from summary(f"{what}, least", speedup, points, min, least=1)
+            yield from summary(f"{what}, geometric mean", speedup, points, geometric_mean, least=2)
 
 
 def against_mpi_over_tcp(results: Results) -> Lines:
     ours, theirs = results.goccl("tcp", "ordinary"), results.peer("mpi-tcp")
-    if ours or theirs:
-        speedup = ratios(theirs, ours)
-        yield from table("Processes on the host, TCP", {"Open MPI": theirs, "goccl": ours, "speed-up": speedup})
-        yield from summary("speed-up, least", speedup, grid(TCP_SIZES), min, least=1)
+    if not ours and not theirs:
+        return
+    speedup = ratios(theirs, ours)
+    yield from table("Processes on the host, TCP", {"Open MPI": theirs, "goccl": ours, "speed-up": speedup})
+    if results.blocking("tcp"):
+        yield from summary("blocking calls' speed-up, least", speedup, grid(TCP_SIZES), min, least=1)
+    else:
+        yield QUEUED
 
 
 def report(results: Results) -> Lines:

@@ -1,4 +1,4 @@
-// Times MPI_Allreduce as goccl bench times its eager calls: float32 sum, the slowest rank, the
+// Times MPI_Allreduce as goccl bench --blocking times its calls: float32 sum, the slowest rank, the
 // median of the samples. Results are checked.
 //
 // usage: mpirun -n RANKS mpi_allreduce SAMPLES BYTES:CALLS...
