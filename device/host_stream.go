@@ -165,8 +165,6 @@ func (s *hostStream) Idle() (bool, error) {
 	return s.queue == nil || s.queue.Idle(), nil
 }
 
-func (s *hostStream) Sync(ctx context.Context) error { return spin.Until(ctx, s.Idle) }
-
 func (*hostStream) Handle() uintptr { return 0 }
 
 func hostForeign(what string) error {

@@ -6,6 +6,7 @@
 
 typedef struct {
   const hostrt_entry *launch;
+  hostrt_movable *movable; // if it is set, the fields below are not used
   hostrt_fiber *fibers;
   void *home; // the OS thread's own stack pointer
   // order[0, ready) can run, order[ready, live) are at the barrier, and order[current] is running.
@@ -69,6 +70,10 @@ static int barrier(int vote) {
 }
 
 static void yield(void) {
+  if (self.movable) { // self is not used afterwards: it may be another OS thread's
+    hostrt_switch(&self.movable->fiber.sp, self.movable->home);
+    return;
+  }
   if (++self.yields >= self.ready) {
     self.yields = 0;
     sched_yield();
@@ -123,6 +128,23 @@ void hostrt_run_block(hostrt_fibers *fibers, const hostrt_entry *launch, uint32_
   } else {
     run_fibers();
   }
+}
+
+static void movable_main(void) {
+  hostrt_movable *movable = self.movable; // the kernel may return on another OS thread
+  call_kernel();
+  movable->paused = 0;
+  hostrt_switch(&movable->fiber.sp, movable->home);
+}
+
+int hostrt_run_movable(hostrt_movable *movable, const hostrt_entry *launch) {
+  words = (hostrt_words){.threads = 1, .blocks = 1};
+  self.launch = launch;
+  self.movable = movable;
+  if (!movable->paused) movable->fiber.sp = hostrt_prepare(&movable->fiber, movable_main);
+  movable->paused = 1;
+  hostrt_switch(&movable->home, movable->fiber.sp);
+  return !movable->paused;
 }
 
 static char *thread_pointer(void) {

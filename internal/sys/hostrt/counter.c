@@ -43,13 +43,21 @@ static int spin(hostrt_counter *counter, uint64_t target) {
   }
 }
 
+static void sleep_once(hostrt_counter *counter, uint64_t target, const struct timespec *limit) {
+  uint32_t futex = __atomic_or_fetch(&counter->futex, 1, __ATOMIC_SEQ_CST);
+  if (!reached(counter, target)) syscall(SYS_futex, &counter->futex, FUTEX_WAIT_PRIVATE, futex, limit, NULL, 0);
+}
+
+void hostrt_nap(hostrt_counter *counter, uint64_t target, long nanoseconds) {
+  sleep_once(counter, target, &(struct timespec){.tv_nsec = nanoseconds});
+}
+
+void hostrt_sleep(hostrt_counter *counter, uint64_t target) {
+  while (!reached(counter, target)) sleep_once(counter, target, NULL);
+}
+
 void hostrt_await(hostrt_counter *counter, uint64_t target) {
-  if (spin(counter, target)) return;
-  while (!reached(counter, target)) {
-    uint32_t futex = __atomic_or_fetch(&counter->futex, 1, __ATOMIC_SEQ_CST);
-    if (reached(counter, target)) return;
-    syscall(SYS_futex, &counter->futex, FUTEX_WAIT_PRIVATE, futex, NULL, NULL, 0);
-  }
+  if (!spin(counter, target)) hostrt_sleep(counter, target);
 }
 
 void hostrt_wake(hostrt_counter *counter) {

@@ -15,13 +15,17 @@ var errNoMemory = errors.New("out of host memory")
 // Entry is one piece of a stream's work. One made from a [Point] or a [Graph] takes over the
 // caller's hold on it, which ends when the entry has run or is dropped.
 type Entry struct {
-	c    C.hostrt_entry
-	held *C.hostrt_shared
+	c       C.hostrt_entry
+	held    *C.hostrt_shared
+	movable bool // a waiter may run it
 }
 
 // Launch runs a kernel. The queue must have reserved the shape.
 func Launch(k *Kernel, blocks, threads int) Entry {
-	return Entry{c: C.hostrt_entry{op: C.HOSTRT_LAUNCH, target: k.run, blocks: C.uint32_t(blocks), threads: C.uint32_t(threads)}}
+	return Entry{
+		c:       C.hostrt_entry{op: C.HOSTRT_LAUNCH, target: k.run, blocks: C.uint32_t(blocks), threads: C.uint32_t(threads)},
+		movable: k.movable && blocks == 1 && threads == 1,
+	}
 }
 
 // Copy copies size bytes.
@@ -44,7 +48,7 @@ func Wait(p Point) Entry { return holding(C.HOSTRT_WAIT, p.shared, p.position) }
 func Replay(g Graph) Entry { return holding(C.HOSTRT_REPLAY, g.shared, g.size) }
 
 func holding(op C.uint32_t, shared *C.hostrt_shared, value uint64) Entry {
-	return Entry{C.hostrt_entry{op: op, target: C.uintptr_t(uintptr(unsafe.Pointer(shared))), value: C.uint64_t(value)}, shared}
+	return Entry{c: C.hostrt_entry{op: op, target: C.uintptr_t(uintptr(unsafe.Pointer(shared))), value: C.uint64_t(value)}, held: shared}
 }
 
 // Drop disposes of an entry that was not pushed.

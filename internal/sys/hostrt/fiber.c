@@ -24,25 +24,38 @@ static int guard(char *stack, uint32_t index) {
   return mprotect(stack, page, PROT_NONE) ? errno : 0;
 }
 
-int hostrt_reserve_fibers(hostrt_fibers *fibers, uint32_t threads) {
-  uint32_t first = fibers->count;
-  if (threads == 1 || threads <= first) return 0;
-  size_t size = (size_t)(threads - first) * STACK_BYTES;
+// Gives at[first] to at[end - 1] their stacks, in one mapping.
+static int map_stacks(hostrt_fiber *at, uint32_t first, uint32_t end, size_t each) {
+  size_t size = (end - first) * each;
   char *stacks = mmap(NULL, size, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   if (stacks == MAP_FAILED) return errno;
   madvise(stacks, size, MADV_NOHUGEPAGE); // most stacks use one page
-  for (uint32_t i = first; i < threads; i++) {
-    char *stack = stacks + (size_t)(i - first) * STACK_BYTES;
+  for (uint32_t i = first; i < end; i++) {
+    char *stack = stacks + (i - first) * each;
     int error = guard(stack, i);
     if (error) {
       munmap(stacks, size);
       return error;
     }
-    fibers->at[i] = (hostrt_fiber){.stack = stack, .mapped = i == first ? size : 0};
+    at[i] = (hostrt_fiber){.stack = stack, .top = stack + each, .mapped = i == first ? size : 0};
   }
-  fibers->count = threads;
   return 0;
+}
+
+int hostrt_reserve_fibers(hostrt_fibers *fibers, uint32_t threads) {
+  if (threads == 1 || threads <= fibers->count) return 0;
+  int error = map_stacks(fibers->at, fibers->count, threads, STACK_BYTES);
+  if (!error) fibers->count = threads;
+  return error;
+}
+
+int hostrt_reserve_movable(hostrt_movable *movable) {
+  return movable->fiber.mapped ? 0 : map_stacks(&movable->fiber, 0, 1, HOSTRT_THREAD_STACK);
+}
+
+void hostrt_free_movable(hostrt_movable *movable) {
+  if (movable->fiber.mapped) munmap(movable->fiber.stack, movable->fiber.mapped);
 }
 
 void hostrt_free_fibers(hostrt_fibers *fibers) {
@@ -85,7 +98,7 @@ FUNCTION(hostrt_switch,
 #endif
 
 void *hostrt_prepare(const hostrt_fiber *fiber, void (*start)(void)) {
-  uintptr_t *frame = (uintptr_t *)(fiber->stack + STACK_BYTES) - FRAME_WORDS;
+  uintptr_t *frame = (uintptr_t *)fiber->top - FRAME_WORDS;
   memset(frame, 0, FRAME_WORDS * sizeof *frame);
   frame[RESUME] = (uintptr_t)start;
   return frame;

@@ -30,7 +30,8 @@ typedef struct {
   unsigned long version;
   hostrt_runtime *runtime;
   void (*run)(const char *args);
-  unsigned long size, align;
+  unsigned long size;
+  unsigned align, call;
 } hostrt_export;
 
 // Connects the library that holds kernel to this runtime.
@@ -44,6 +45,10 @@ typedef struct {
 
 // Returns when the counter has reached target, and what its writer did before is visible.
 void hostrt_await(hostrt_counter *counter, uint64_t target);
+// The same, without spinning first.
+void hostrt_sleep(hostrt_counter *counter, uint64_t target);
+// The same again, but it may return sooner, and does after this long. That must be under a second.
+void hostrt_nap(hostrt_counter *counter, uint64_t target, long nanoseconds);
 void hostrt_advance(hostrt_counter *counter, uint64_t value);
 // Wakes the sleepers of a counter whose value was just stored.
 void hostrt_wake(hostrt_counter *counter);
@@ -81,11 +86,20 @@ typedef struct {
   uint64_t value;
 } hostrt_entry;
 
+// The fields of a queue's loan; see loan.go. The stream's thread runs entries only while both flags are clear.
+enum {
+  HOSTRT_LENT = 1,     // a waiter may borrow the queue
+  HOSTRT_BORROWED = 2, // one has
+  HOSTRT_TURN = 4,     // the other bits count the times that it was given back
+};
+
 // The part of a stream that Go writes to. Positions count bytes since the stream was made.
 typedef struct {
   char ring[HOSTRT_RING];
   hostrt_counter queued;
-  char apart[2 * HOSTRT_LINE - sizeof(hostrt_counter)];
+  hostrt_counter recalls; // advanced when Go has cleared the loan's flags
+  uint64_t loan;
+  char apart[2 * HOSTRT_LINE - 2 * sizeof(hostrt_counter) - sizeof(uint64_t)];
   hostrt_shared *done;
 } hostrt_queue;
 
@@ -93,5 +107,10 @@ typedef struct {
 int hostrt_start(hostrt_queue **queue, int checking, uint64_t seed);
 // Takes the OS threads and stacks for a shape of at most HOSTRT_RESIDENT blocks.
 int hostrt_reserve(hostrt_queue *queue, uint32_t blocks, uint32_t threads);
+// Takes the stack that hostrt_step needs.
+int hostrt_reserve_loan(hostrt_queue *queue);
 // Waits for the stream to reach its HOSTRT_STOP, and frees it.
 void hostrt_join(hostrt_queue *queue);
+
+// Runs the launch at an offset in a borrowed queue's ring, until it yields or ends. Returns whether it ended.
+int hostrt_step(hostrt_queue *queue, uint64_t offset);

@@ -6,10 +6,12 @@ import "C"
 import (
 	"bytes"
 	"crypto/sha256"
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,12 +32,16 @@ var libraries = struct {
 type Library struct {
 	handle  *dl.Library
 	hash    [sha256.Size]byte
-	holders int // guarded by libraries.mu
+	tied    bool // its kernels must stay on one OS thread
+	holders int  // guarded by libraries.mu
 }
 
 // Kernel is a function exported by GOCCL_HOST_EXPORT. It lasts as long as its library.
 type Kernel struct {
 	run C.uintptr_t
+	// Only a collective's kernel may run on a waiter's thread. Another may compute for long without
+	// a yield, and the waiter could not leave when its context ends.
+	movable bool
 	// The size of its argument block, without and with tail padding.
 	Size, Padded int
 }
@@ -52,7 +58,7 @@ func Load(code []byte) (*Library, error) {
 		if err != nil {
 			return nil, err
 		}
-		l = &Library{handle: handle, hash: hash}
+		l = &Library{handle: handle, hash: hash, tied: keepsSharedMemory(code)}
 		libraries.byHash[hash] = l
 	}
 	l.holders++
@@ -89,6 +95,19 @@ func wholeELF(code []byte) bool {
 	return table <= size && uint64(entrySize)*uint64(entries) <= size-table
 }
 
+// keepsSharedMemory reports whether a kernel in code may hold something in __shared__ memory, which
+// is thread-local, while it yields. goccl::Call::start has some, and does not yield as it uses it.
+func keepsSharedMemory(code []byte) bool {
+	file, err := elf.NewFile(bytes.NewReader(code))
+	if err != nil {
+		return true
+	}
+	symbols, err := file.Symbols()
+	return err != nil || slices.ContainsFunc(symbols, func(s elf.Symbol) bool {
+		return elf.ST_TYPE(s.Info) == elf.STT_TLS && s.Size > 0 && !strings.HasPrefix(s.Name, "_ZZN5goccl4Call5start")
+	})
+}
+
 // Kernel finds a kernel by its symbol.
 func (l *Library) Kernel(symbol string) (Kernel, error) {
 	libraries.mu.Lock()
@@ -105,7 +124,10 @@ func (l *Library) Kernel(symbol string) (Kernel, error) {
 	if size > MaxArgs {
 		return Kernel{}, fmt.Errorf("its parameters take %d bytes, and the limit is %d; pass a pointer to them", size, MaxArgs)
 	}
-	return Kernel{C.uintptr_t(uintptr(unsafe.Pointer(export.run))), size, (size + align - 1) / align * align}, nil
+	return Kernel{
+		run: C.uintptr_t(uintptr(unsafe.Pointer(export.run))), movable: export.call != 0 && !l.tied,
+		Size: size, Padded: (size + align - 1) / align * align,
+	}, nil
 }
 
 // Hold adds a holder, or returns false if the library has been unloaded.

@@ -1,5 +1,6 @@
 // Package hostrt runs kernels on the CPU. Go writes entries into a queue in C memory, and native
-// threads run them, so a kernel that spins never holds up Go's scheduler.
+// threads run them, so a kernel that spins never holds up Go's scheduler. A goroutine that waits for
+// a launch may run it instead, from one yield to the next.
 package hostrt
 
 /*
@@ -37,6 +38,7 @@ type Queue struct {
 	done   uint64 // as last read: the real one is in a line that the stream's thread keeps writing
 	// threads[i] is the size of the largest block that worker i can run. It never rises with i.
 	threads [resident]uint16
+	loan    loan
 }
 
 // Start starts a stream's thread. In checking mode, seed decides its delays.
@@ -49,7 +51,7 @@ func Start(checking bool, seed uint64) (*Queue, error) {
 	if errno := C.hostrt_start(&c, flag, C.uint64_t(seed)); errno != 0 {
 		return nil, fmt.Errorf("starting a stream's thread: %w; close unused streams or raise ulimit -u", syscall.Errno(errno))
 	}
-	return &Queue{c: c}, nil
+	return &Queue{c: c, loan: loan{able: !checking, awaited: true, debt: -mostCredit}}, nil
 }
 
 // Reserve takes the threads and stacks for a launch, so that running it cannot fail.
@@ -87,26 +89,32 @@ func (q *Queue) Push(e *Entry, args []byte) bool {
 		at = 0
 	}
 	e.write(ring[at:at+length], args)
+	alone := q.settleLoan(e, at, end)
 	q.queued = end
-	// Orders the entry before the new position, and that before the look at the futex. Under
-	// -race a store to C memory gives only the first order, and a swap both.
-	atomic.SwapUint64((*uint64)(&q.c.queued.value), end)
-	if atomic.LoadUint32((*uint32)(&q.c.queued.futex))&1 != 0 {
-		C.hostrt_wake(&q.c.queued)
+	advance(&q.c.queued, end)
+	if alone {
+		q.loan.timeLaunch()
 	}
 	return true
 }
 
-// Idle reports whether every entry has run.
+// Idle reports whether every entry has run. If not, it sees to it that they run without a borrower.
 func (q *Queue) Idle() bool {
 	if q.done != q.queued {
-		q.done = load(&q.c.done.counter)
+		if q.done = load(&q.c.done.counter); q.done != q.queued {
+			q.recall()
+		}
 	}
 	return q.done == q.queued
 }
 
 // End returns the point that is reached when the entries queued so far have run.
-func (q *Queue) End() Point { return Point{q.c.done, q.queued}.Hold() }
+func (q *Queue) End() Point {
+	if q.done != q.queued {
+		q.recall() // the point's waiter cannot borrow
+	}
+	return Point{q.c.done, q.queued}.Hold()
+}
 
 // Stop ends the threads of an idle queue and frees it.
 func (q *Queue) Stop() {
@@ -117,3 +125,13 @@ func (q *Queue) Stop() {
 
 // load orders what the counter's writer did before what the caller does next.
 func load(counter *C.hostrt_counter) uint64 { return atomic.LoadUint64((*uint64)(&counter.value)) }
+
+// advance is hostrt_advance, with no call into C unless a thread may be asleep.
+func advance(counter *C.hostrt_counter, value uint64) {
+	// Orders the caller's writes before the value, and that before the look at the futex. Under
+	// -race a store to C memory gives only the first order, and a swap both.
+	atomic.SwapUint64((*uint64)(&counter.value), value)
+	if atomic.LoadUint32((*uint32)(&counter.futex))&1 != 0 {
+		C.hostrt_wake(counter)
+	}
+}

@@ -1,15 +1,15 @@
 // A stream's thread, which serves its queue, and the pool that runs its blocks.
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "block.h"
+#include "loan.h"
 
 #define OWN_LINE __attribute__((aligned(2 * HOSTRT_LINE))) // CPUs fetch lines in pairs
-
-enum { THREAD_STACK_BYTES = 2 << 20 };
 
 typedef struct stream stream;
 
@@ -28,7 +28,9 @@ struct stream {
   hostrt_queue queue;
   int checking;
   uint32_t hired;
+  uint64_t float_mode; // of its threads
   uint64_t seed OWN_LINE;
+  hostrt_movable borrowed; // the launch that a waiter runs
   uint32_t next_block OWN_LINE; // of a grid that is not all resident
   worker workers[HOSTRT_RESIDENT];
 };
@@ -75,7 +77,11 @@ static void execute(stream *s, const hostrt_entry *entry) {
   hostrt_shared *shared = (hostrt_shared *)entry->target;
   switch (entry->op) {
     case HOSTRT_LAUNCH:
-      run_grid(s, entry);
+      if (s->borrowed.paused) { // a waiter began it
+        while (!hostrt_run_movable(&s->borrowed, entry)) sched_yield();
+      } else {
+        run_grid(s, entry);
+      }
       break;
     case HOSTRT_COPY:
       memmove((void *)entry->target, (void *)entry->source, entry->value);
@@ -106,10 +112,14 @@ static void *stream_main(void *arg) {
   stream *s = ((worker *)arg)->stream;
   pthread_setname_np(pthread_self(), "goccl-stream");
   for (uint64_t at = 0, queued = 0;;) {
-    if (at == queued) {
+    while (at >= queued) {
       hostrt_await(&s->queue.queued, at + 1);
       // Orders the entries' bytes before their use.
       queued = __atomic_load_n(&s->queue.queued.value, __ATOMIC_ACQUIRE);
+      hostrt_stand_by(&s->queue);
+      // Waiters may have run entries. If they left any of these, the queue is not idle, and so cannot
+      // be lent again before this thread has run them. Acquire orders their work before the next entry.
+      at = __atomic_load_n(&s->queue.done->counter.value, __ATOMIC_ACQUIRE);
     }
     const hostrt_entry *entry = (const hostrt_entry *)(s->queue.ring + at % HOSTRT_RING);
     if (entry->op == HOSTRT_STOP) return NULL;
@@ -129,7 +139,7 @@ static int hire(stream *s) {
   w->stream = s;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+  pthread_attr_setstacksize(&attributes, HOSTRT_THREAD_STACK);
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -144,6 +154,7 @@ int hostrt_start(hostrt_queue **queue, int checking, uint64_t seed) {
   stream *s = mmap(NULL, sizeof *s, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (s == MAP_FAILED) return errno;
   s->checking = checking;
+  s->float_mode = hostrt_float_mode(); // a new thread inherits it
   s->seed = seed;
   s->queue.done = hostrt_new_shared(0);
   int error = s->queue.done ? hire(s) : ENOMEM;
@@ -166,6 +177,18 @@ int hostrt_reserve(hostrt_queue *queue, uint32_t blocks, uint32_t threads) {
   return 0;
 }
 
+int hostrt_reserve_loan(hostrt_queue *queue) { return hostrt_reserve_movable(&((stream *)queue)->borrowed); }
+
+int hostrt_step(hostrt_queue *queue, uint64_t offset) {
+  stream *s = (stream *)queue;
+  // A program may have set its own thread to flush subnormals, which must not change a sum.
+  uint64_t own = hostrt_float_mode();
+  if (own != s->float_mode) hostrt_set_float_mode(s->float_mode);
+  int ended = hostrt_run_movable(&s->borrowed, (const hostrt_entry *)(queue->ring + offset));
+  if (own != s->float_mode) hostrt_set_float_mode(own);
+  return ended;
+}
+
 void hostrt_join(hostrt_queue *queue) {
   stream *s = (stream *)queue;
   pthread_join(s->workers[0].thread, NULL);
@@ -174,6 +197,7 @@ void hostrt_join(hostrt_queue *queue) {
     if (i) pthread_join(s->workers[i].thread, NULL);
     hostrt_free_fibers(&s->workers[i].fibers);
   }
+  hostrt_free_movable(&s->borrowed);
   hostrt_release(queue->done);
   munmap(s, sizeof *s);
 }

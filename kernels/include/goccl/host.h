@@ -16,6 +16,10 @@
 #define __shared__ thread_local
 // __restrict__ is already a keyword of g++ and clang++.
 
+namespace goccl {
+struct CallHandle;
+}
+
 namespace goccl::host {
 namespace detail {
 
@@ -91,11 +95,17 @@ struct Layout<At, P, More...> {
 template <class... P>
 Layout<0, P...> layoutOf(void (*)(P...));
 
+template <class... P>
+constexpr bool isCall(void (*)(CallHandle, P...)) { return true; }
+constexpr bool isCall(...) { return false; }
+
 struct Export {
   unsigned long version;
   Runtime* runtime;
   void (*run)(const char* args);
-  unsigned long size, align;  // of the argument block; size leaves out tail padding
+  unsigned long size;  // of the argument block, without tail padding
+  unsigned align;      // of the same
+  unsigned call;       // whether the kernel is a collective's
 };
 
 template <auto Kernel>
@@ -103,7 +113,7 @@ constexpr Export describe() {
   using Args = decltype(layoutOf(Kernel));
   static_assert(Args::align <= 64, "a kernel's parameter may be aligned to 64 bytes at most");
   return {version, &runtime, [](const char* args) { Args::template call<Kernel>(args); },
-          Args::size, Args::align};
+          Args::size, Args::align, isCall(Kernel)};
 }
 
 }  // namespace detail
@@ -112,6 +122,7 @@ constexpr Export describe() {
 __forceinline__ bool checking() { return detail::word<detail::Checking>(); }
 
 // Lets the block's other threads run, and other OS threads. Every spinning wait must call it.
+// A collective's kernel of one thread may go on on another OS thread, if its source has no __shared__ memory.
 __forceinline__ void yield() { detail::runtime.yield(); }
 
 // In checking mode, delays this thread at random.

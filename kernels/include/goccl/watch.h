@@ -127,6 +127,7 @@ struct Watch {
     while (loadRelaxed(&status->hold)) {
 #ifdef GOCCL_HOST
       usleep(1000);
+      host::yield();  // a caller of Sync that runs this kernel may want to leave
 #else
       __nanosleep(1000000);
 #endif
