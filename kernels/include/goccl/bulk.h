@@ -44,11 +44,13 @@ GOCCL_INLINE void reduceRun(u64 start, u64 size, int terms, From from, T* out, T
 }
 
 #ifdef GOCCL_HOST_CONVERTS_FLOAT16
-// Returns f(0), f(1) and so on. Compilers vectorise the loop better than its unrolled form.
+// Returns f(0), f(1) and so on.
 template <class F>
 GOCCL_INLINE Float16Group::Floats eachLane(F f) {
   float lanes[Float16Group::count];
-#pragma GCC unroll 1
+#ifndef __clang__
+#pragma GCC unroll 1  // GCC vectorises only the loop, and clang only its unrolled form
+#endif
   for (int i = 0; i < Float16Group::count; ++i) lanes[i] = f(i);
   Float16Group::Floats all;
   __builtin_memcpy(&all, lanes, sizeof all);
