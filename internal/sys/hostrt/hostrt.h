@@ -113,4 +113,5 @@ int hostrt_reserve_loan(hostrt_queue *queue);
 void hostrt_join(hostrt_queue *queue);
 
 // Runs the launch at an offset in a borrowed queue's ring, until it yields or ends. Returns whether it ended.
-int hostrt_step(hostrt_queue *queue, uint64_t offset);
+// The queue is an integer, since cgo takes time to inspect a pointer.
+int hostrt_step(uintptr_t queue, uint64_t offset);

@@ -1,15 +1,12 @@
 package hostrt
 
-/*
-#cgo noescape hostrt_step
-#cgo nocallback hostrt_step
-#include "hostrt.h"
-*/
+// #include "hostrt.h"
 import "C"
 
 import (
 	"sync/atomic"
 	"time"
+	"unsafe"
 )
 
 // loan lets the thread that waits for a launch run it, which saves handing it to the stream's thread
@@ -128,7 +125,9 @@ func (q *Queue) Borrow() bool {
 
 // Step runs the borrowed launch on this thread until it yields, and reports whether it has ended
 // instead. It may overlap other calls.
-func (q *Queue) Step() bool { return C.hostrt_step(q.c, C.uint64_t(q.loan.offset)) != 0 }
+func (q *Queue) Step() bool {
+	return C.hostrt_step(C.uintptr_t(uintptr(unsafe.Pointer(q.c))), C.uint64_t(q.loan.offset)) != 0
+}
 
 // GiveBack follows [Queue.Borrow]. A launch that has not ended goes on with the next borrower, or
 // on the stream's thread.

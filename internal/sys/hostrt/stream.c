@@ -179,12 +179,12 @@ int hostrt_reserve(hostrt_queue *queue, uint32_t blocks, uint32_t threads) {
 
 int hostrt_reserve_loan(hostrt_queue *queue) { return hostrt_reserve_movable(&((stream *)queue)->borrowed); }
 
-int hostrt_step(hostrt_queue *queue, uint64_t offset) {
+int hostrt_step(uintptr_t queue, uint64_t offset) {
   stream *s = (stream *)queue;
   // A program may have set its own thread to flush subnormals, which must not change a sum.
   uint64_t own = hostrt_float_mode();
   if (own != s->float_mode) hostrt_set_float_mode(s->float_mode);
-  int ended = hostrt_run_movable(&s->borrowed, (const hostrt_entry *)(queue->ring + offset));
+  int ended = hostrt_run_movable(&s->borrowed, (const hostrt_entry *)(s->queue.ring + offset));
   if (own != s->float_mode) hostrt_set_float_mode(own);
   return ended;
 }
