@@ -32,10 +32,11 @@ func (s *hostStream) run(ctx context.Context, queue *hostrt.Queue) (idle bool) {
 	}
 	hostWaiters.Add(1)
 	defer hostWaiters.Add(-1)
-	processors := int32(runtime.GOMAXPROCS(0))
+	processors, proxies := int32(runtime.GOMAXPROCS(0)), spin.Proxies.Load()
+	crowded := proxies > 0 && spin.Crowded(proxies)
 	for start := time.Now(); ; {
-		// If waiters hold every P, the rank or the proxy that they wait for may be unable to run.
-		if hostWaiters.Load() >= processors || time.Since(start) > hostTurn {
+		// The proxy or the rank that the kernel waits for may need this P.
+		if crowded || hostWaiters.Load() >= processors || time.Since(start) > hostTurn {
 			s.giveBack(false) // if a P is slow to come, the stream's thread takes over
 			if ctx.Err() != nil {
 				return false
