@@ -125,7 +125,7 @@ class Parts:
         sizes = ",".join(str(size) for size in GPU_SIZES if size <= self.max_bytes)
         few = ["-n", 2, "--samples", 1] if self.quick else []
         for ranks in self.ranks:
-            self.goccl_step(f"tune-{ranks}", ranks, self.device, "tune", "--dry-run", "--sizes", sizes, *few)
+            self.goccl_step(f"tune-{ranks}", ranks, self.device, "tune", "--collective", "allreduce", "--dry-run", "--sizes", sizes, *few)
 
     def host(self) -> None:
         sizes = self.sizes(HOST_SIZES, lambda size: max(min(5000, 32 * MIB // size), 5))
