@@ -19,12 +19,15 @@ import (
 	"github.com/goccl/goccl/jit"
 )
 
-// A kernel that takes a CallHandle is one that Sync may run.
+// Sync may run those of these kernels that take a CallHandle.
 var calls = jit.Source{
 	Name:    "calls.cu",
 	Kernels: []string{"turn", "plain", "held", "flush", "collective"},
 	Text: `
 #include <goccl/call.h>
+#ifndef SPINS
+GOCCL_WAITS_YIELD;
+#endif
 using namespace goccl;
 extern "C" int gettid();
 
@@ -134,11 +137,12 @@ func (c *caller) syncTimesOut() {
 }
 
 func TestHostSyncLeavesOtherKernelsToTheStream(t *testing.T) {
-	sharing := calls
-	sharing.Text = "#define SHARES\n" + calls.Text
+	sharing, spinning := calls, calls
+	sharing.Text, spinning.Text = "#define SHARES\n"+calls.Text, "#define SPINS\n"+calls.Text
 	for what, c := range map[string]*caller{
 		"plain kernel":         newCaller(t, "host", calls),
 		"turn with __shared__": newCaller(t, "host", sharing),
+		"turn that may spin":   newCaller(t, "host", spinning),
 		"turn that is checked": newCaller(t, "host:check", calls),
 	} {
 		for range 20 {
@@ -212,6 +216,10 @@ func TestHostSyncKeepsTheCallersFloatModeOut(t *testing.T) {
 	c := newCaller(t, "host", calls)
 	c.untilBorrowed(func() { c.blocking(c.stream, "flush", c.thread) })
 	c.untilBorrowed(func() { c.blocking(c.stream, "flush", 0) })
+	c.want(c.ptr+24, 2)
+
+	later := c.newStream() // its thread is started by one that flushes
+	c.ok(errors.Join(c.start(later, "flush", 0), later.Sync(c.Context())))
 	c.want(c.ptr+24, 2)
 }
 

@@ -2,6 +2,8 @@
 // read-only mode, they fetch it.
 #include <goccl/goccl.h>
 
+GOCCL_WAITS_YIELD;
+
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Op = GOCCL_OP;

@@ -85,7 +85,7 @@ class Crew {
   // Brings a tile's successor into the cache, a line for each thread, so that the next step does not wait for memory.
   template <bool Whole>
   static GOCCL_INLINE void prefetch([[maybe_unused]] const Operand<Whole>& from, [[maybe_unused]] u32 first, [[maybe_unused]] u32 depth) {
-#ifndef GOCCL_HOST
+#ifdef __CUDA_ARCH__
     const u32 lane = first % width, line = lane * (128 / vectorBytes);
     const u64 element = u64(first - lane + line + from.ahead) * Lanes<T>::count;
     if (from.ahead != 0 && line < depth * width && element < from.count) asm volatile("prefetch.global.L2 [%0];" ::"l"(from.data + element));

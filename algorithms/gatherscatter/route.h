@@ -3,6 +3,8 @@
 
 #include <goccl/goccl.h>
 
+GOCCL_WAITS_YIELD;
+
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Op = GOCCL_OP;

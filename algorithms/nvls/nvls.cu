@@ -1,6 +1,8 @@
 // Each rank has the switch reduce one share of the message, and then write it to all ranks.
 #include <goccl/goccl.h>
 
+GOCCL_WAITS_YIELD;
+
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Op = GOCCL_OP;

@@ -1,6 +1,8 @@
 // Every rank sends all of its data to every peer, and reduces all that it receives.
 #include <goccl/goccl.h>
 
+GOCCL_WAITS_YIELD;
+
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Sums = Accumulator<T, GOCCL_OP>;

@@ -1,6 +1,8 @@
 // Each rank receives one share from every peer, reduces it, and sends the result back to all.
 #include <goccl/goccl.h>
 
+GOCCL_WAITS_YIELD;
+
 using namespace goccl;
 using T = GOCCL_TYPE;
 

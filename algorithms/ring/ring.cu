@@ -2,6 +2,8 @@
 // and then, finished, to be copied out.
 #include <goccl/goccl.h>
 
+GOCCL_WAITS_YIELD;
+
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Sums = Partials<T, GOCCL_OP>;

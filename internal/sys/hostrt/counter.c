@@ -63,8 +63,8 @@ void hostrt_await(hostrt_counter *counter, uint64_t target) {
 void hostrt_wake(hostrt_counter *counter) {
   uint32_t futex = __atomic_load_n(&counter->futex, __ATOMIC_SEQ_CST);
   if (!(futex & 1)) return;
-  // A counter has one writer at a time, and sleepers leave an odd futex as it is.
-  __atomic_store_n(&counter->futex, futex + 1, __ATOMIC_SEQ_CST);
+  // If this fails, another waker has moved the futex on, and it must not go back.
+  __atomic_compare_exchange_n(&counter->futex, &futex, futex + 1, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
   syscall(SYS_futex, &counter->futex, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 

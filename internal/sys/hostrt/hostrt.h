@@ -97,7 +97,7 @@ enum {
 typedef struct {
   char ring[HOSTRT_RING];
   hostrt_counter queued;
-  hostrt_counter recalls; // advanced when Go has cleared the loan's flags
+  hostrt_counter recalls; // advanced when Go has cleared one of the loan's flags
   uint64_t loan;
   char apart[2 * HOSTRT_LINE - 2 * sizeof(hostrt_counter) - sizeof(uint64_t)];
   hostrt_shared *done;

@@ -9,3 +9,10 @@ void hostrt_stand_by(hostrt_queue *queue);
 // The calling thread's rounding, flushing and trapping of floats.
 uint64_t hostrt_float_mode(void);
 void hostrt_set_float_mode(uint64_t mode);
+
+// The mode that kernels run in, whatever the program has set: to nearest, with subnormals, and no traps.
+#if defined(__x86_64__)
+enum { HOSTRT_IEEE = 0x1f80 };
+#else
+enum { HOSTRT_IEEE = 0 };
+#endif

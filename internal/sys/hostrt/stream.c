@@ -28,7 +28,6 @@ struct stream {
   hostrt_queue queue;
   int checking;
   uint32_t hired;
-  uint64_t float_mode; // of its threads
   uint64_t seed OWN_LINE;
   hostrt_movable borrowed; // the launch that a waiter runs
   uint32_t next_block OWN_LINE; // of a grid that is not all resident
@@ -48,6 +47,7 @@ static void run_blocks(worker *w, const hostrt_entry *launch, uint64_t seed) {
 static void *worker_main(void *arg) {
   worker *w = arg;
   pthread_setname_np(pthread_self(), "goccl-block");
+  hostrt_set_float_mode(HOSTRT_IEEE);
   for (uint64_t round = 1;; round++) {
     hostrt_await(&w->started, round);
     if (!w->launch) return NULL;
@@ -111,6 +111,7 @@ static void execute(stream *s, const hostrt_entry *entry) {
 static void *stream_main(void *arg) {
   stream *s = ((worker *)arg)->stream;
   pthread_setname_np(pthread_self(), "goccl-stream");
+  hostrt_set_float_mode(HOSTRT_IEEE);
   for (uint64_t at = 0, queued = 0;;) {
     while (at >= queued) {
       hostrt_await(&s->queue.queued, at + 1);
@@ -154,7 +155,6 @@ int hostrt_start(hostrt_queue **queue, int checking, uint64_t seed) {
   stream *s = mmap(NULL, sizeof *s, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (s == MAP_FAILED) return errno;
   s->checking = checking;
-  s->float_mode = hostrt_float_mode(); // a new thread inherits it
   s->seed = seed;
   s->queue.done = hostrt_new_shared(0);
   int error = s->queue.done ? hire(s) : ENOMEM;
@@ -183,9 +183,9 @@ int hostrt_step(uintptr_t queue, uint64_t offset) {
   stream *s = (stream *)queue;
   // A program may have set its own thread to flush subnormals, which must not change a sum.
   uint64_t own = hostrt_float_mode();
-  if (own != s->float_mode) hostrt_set_float_mode(s->float_mode);
+  if (own != HOSTRT_IEEE) hostrt_set_float_mode(HOSTRT_IEEE);
   int ended = hostrt_run_movable(&s->borrowed, (const hostrt_entry *)(s->queue.ring + offset));
-  if (own != s->float_mode) hostrt_set_float_mode(own);
+  if (own != HOSTRT_IEEE) hostrt_set_float_mode(own);
   return ended;
 }
 

@@ -18,6 +18,14 @@
 // Keeps rare code out of the straight path.
 #define GOCCL_RARELY(condition) __builtin_expect(!!(condition), 0)
 
+// A source's promise that its collectives wait only through a Watch, compute only briefly between
+// waits, and make one Call each. On the host, the thread that waits for one may then run it.
+#ifdef GOCCL_HOST
+#define GOCCL_WAITS_YIELD template <> [[maybe_unused]] constexpr bool goccl::host::detail::waitsYield<void> = true
+#else
+#define GOCCL_WAITS_YIELD static_assert(true)
+#endif
+
 namespace goccl {
 
 using u8 = unsigned char;

@@ -99,21 +99,25 @@ template <class... P>
 constexpr bool isCall(void (*)(CallHandle, P...)) { return true; }
 constexpr bool isCall(...) { return false; }
 
+// GOCCL_WAITS_YIELD sets it.
+template <class>
+constexpr bool waitsYield = false;
+
 struct Export {
   unsigned long version;
   Runtime* runtime;
   void (*run)(const char* args);
   unsigned long size;  // of the argument block, without tail padding
   unsigned align;      // of the same
-  unsigned call;       // whether the kernel is a collective's
+  unsigned call;       // whether the kernel is a collective's, and yields in every wait
 };
 
 template <auto Kernel>
-constexpr Export describe() {
+constexpr Export describe(bool yields) {
   using Args = decltype(layoutOf(Kernel));
   static_assert(Args::align <= 64, "a kernel's parameter may be aligned to 64 bytes at most");
   return {version, &runtime, [](const char* args) { Args::template call<Kernel>(args); },
-          Args::size, Args::align, isCall(Kernel)};
+          Args::size, Args::align, yields && isCall(Kernel)};
 }
 
 }  // namespace detail
@@ -122,7 +126,7 @@ constexpr Export describe() {
 __forceinline__ bool checking() { return detail::word<detail::Checking>(); }
 
 // Lets the block's other threads run, and other OS threads. Every spinning wait must call it.
-// A collective's kernel of one thread may go on on another OS thread, if its source has no __shared__ memory.
+// In a source with GOCCL_WAITS_YIELD, the kernel may then go on on another OS thread.
 __forceinline__ void yield() { detail::runtime.yield(); }
 
 // In checking mode, delays this thread at random.
@@ -150,4 +154,4 @@ __forceinline__ int __syncthreads_and(int vote) { return !goccl::host::detail::a
 // Offers a kernel to the loader under the name symbol.
 #define GOCCL_HOST_EXPORT(symbol, ...)                                                       \
   extern "C" __attribute__((visibility("default"))) const ::goccl::host::detail::Export symbol = \
-      ::goccl::host::detail::describe<__VA_ARGS__>();
+      ::goccl::host::detail::describe<__VA_ARGS__>(::goccl::host::detail::waitsYield<void>);
