@@ -82,6 +82,8 @@ var plans = map[string]plan{
 
 	"bench/compare.py nccl --libraries goccl=build nccl=/opt/nccl/lib --ranks-per-node 4 --graphs --windows --collectives allreduce allgather reducescatter --sizes 1K 1M 32M 256M": needsGPU,
 
+	"bench/compare.py node --libraries goccl=build nccl=/opt/nccl/lib --graphs --rounds 1 --samples 3": needsGPU,
+
 	"bench/peers/with-mps.sh nccl/test/gpu.sh build":                     needsGPU,
 	"bench/compare.py gpu cpu --out build/bench/today":                   needsGPU,
 	"bench/compare.py gpu --limit 135":                                   needsGPU,
