@@ -65,12 +65,14 @@ func (c *hostCompiler) command(u *unit) []string {
 
 func (c *hostCompiler) compile(ctx context.Context, u *unit) (*object, error) {
 	text, symbols := hostUnit(u)
-	w, err := newWorkspace(u, unitFile, text)
-	if err != nil {
-		return nil, err
-	}
-	defer w.remove()
-	code, err := w.make(ctx, append(c.command(u), c.wideMoves(ctx)...), objectFile)
+	code, err := withEverydayCUDA(u, func(prelude string) ([]byte, error) {
+		w, err := newWorkspace(u, unitFile, prelude+text)
+		if err != nil {
+			return nil, err
+		}
+		defer w.remove()
+		return w.make(ctx, append(c.command(u), c.wideMoves(ctx)...), objectFile)
+	})
 	if e, ok := errors.AsType[*CompileError](err); ok && e.File == "" && strings.Contains(e.Message, c.arch) {
 		return nil, fmt.Errorf("%w; set GOCCL_HOST_ARCH, or the target's Arch, to a -march value that %s knows", e, c.cxx)
 	}

@@ -2,16 +2,27 @@
 #include "block.h"
 
 #include <sched.h>
+#include <stdio.h>
+#include <string.h>
 #include <time.h>
+
+typedef struct {
+  uint32_t returned, waiting; // masks of lanes
+  hostrt_lane *lanes[32];     // of those that are waiting
+} warp;
 
 typedef struct {
   const hostrt_entry *launch;
   hostrt_movable *movable; // if it is set, the fields below are not used
   hostrt_fiber *fibers;
   void *home; // the OS thread's own stack pointer
-  // order[0, ready) can run, order[ready, live) are at the barrier, and order[current] is running.
+  // order[0, ready) can run, order[ready, live) wait at the barrier or for their warp, and
+  // order[current] is running.
   uint16_t *order;
   uint32_t ready, live, current;
+  warp *warps;
+  uint32_t warp_waiters;
+  int complained;
   int votes, result; // of the barrier that is filling, and of the last one
   uint32_t yields;    // since the core was last offered to other OS threads
   uint32_t jitters;   // since the last barrier
@@ -51,8 +62,56 @@ static void stand_aside(void) {
   self.order[self.ready] = words.thread;
 }
 
+// Returns the lanes of a warp that wait with this mask.
+static uint32_t waiting_with(const warp *w, uint32_t mask) {
+  uint32_t found = 0;
+  for (uint32_t i = 0; i < 32; i++) found |= (uint32_t)(w->waiting >> i & 1 && w->lanes[i]->mask == mask) << i;
+  return found;
+}
+
+// Gives each of these lanes the values of all, and makes them ready.
+static void release_lanes(uint32_t index, uint32_t members) {
+  warp *w = &self.warps[index];
+  uint64_t values[32] = {0};
+  for (uint32_t i = 0; i < 32; i++) {
+    if (members >> i & 1) values[i] = w->lanes[i]->value;
+  }
+  for (uint32_t at = self.ready; at < self.live; at++) {
+    uint32_t thread = self.order[at];
+    if (thread / 32 != index || !(members >> thread % 32 & 1)) continue;
+    w->lanes[thread % 32]->members = members;
+    memcpy(w->lanes[thread % 32]->values, values, sizeof values);
+    self.order[at] = self.order[self.ready];
+    self.order[self.ready++] = thread;
+    self.warp_waiters--;
+  }
+  w->waiting &= ~members;
+}
+
+// Releases the lanes that wait with this mask, if no other lane of it is still to come.
+static void release_if_all_came(uint32_t index, uint32_t mask) {
+  const warp *w = &self.warps[index];
+  uint32_t wanted = mask & ~w->returned;
+  if (!(wanted & ~w->waiting) && waiting_with(w, mask) == wanted) release_lanes(index, wanted);
+}
+
+// No thread can run, and a warp waits for lanes that wait elsewhere. A GPU might hang. This goes on without them.
+static void give_up_on_lanes(void) {
+  uint32_t index = 0;
+  while (!self.warps[index].waiting) index++;
+  const warp *w = &self.warps[index];
+  uint32_t mask = w->lanes[__builtin_ctz(w->waiting)]->mask, came = waiting_with(w, mask);
+  if (!self.complained++) {
+    dprintf(2, "goccl: in warp %u of block %u, lanes 0x%08x wait in a warp function for lanes 0x%08x, which wait elsewhere; "
+               "every lane that a mask names must make the call, with that mask\n",
+            index, words.block, came, mask & ~w->returned & ~came);
+  }
+  release_lanes(index, came);
+}
+
 // Runs a ready thread, opening the barrier if every live thread is at it.
 static void run_next(void **from) {
+  if (self.ready == 0 && self.warp_waiters) give_up_on_lanes();
   if (self.ready == 0) {
     self.ready = self.live;
     self.result = self.votes;
@@ -67,6 +126,30 @@ static int barrier(int vote) {
   stand_aside();
   run_next(running());
   return self.result; // the next barrier cannot open before this thread arrives
+}
+
+static void meet_warp(hostrt_lane *lane) {
+  if (words.threads == 1) {
+    lane->members = 1;
+    lane->values[0] = lane->value;
+    return;
+  }
+  warp *w = &self.warps[words.thread / 32];
+  w->lanes[words.thread % 32] = lane;
+  w->waiting |= 1u << words.thread % 32;
+  self.warp_waiters++;
+  stand_aside();
+  release_if_all_came(words.thread / 32, lane->mask);
+  run_next(running());
+}
+
+// A thread that has returned takes no part in its warp's functions.
+static void leave_warp(void) {
+  warp *w = &self.warps[words.thread / 32];
+  w->returned |= 1u << words.thread % 32;
+  for (uint32_t i = 0; i < 32 && w->waiting >> i; i++) {
+    if (w->waiting >> i & 1) release_if_all_came(words.thread / 32, w->lanes[i]->mask);
+  }
 }
 
 static void yield(void) {
@@ -103,6 +186,7 @@ static void fiber_main(void) {
   stand_aside();
   self.order[self.ready] = self.order[--self.live];
   if (self.live == 0) hostrt_switch(running(), self.home);
+  leave_warp();
   run_next(running());
 }
 
@@ -112,10 +196,17 @@ static void run_fibers(void) {
     order[i] = i;
     self.fibers[i].sp = hostrt_prepare(&self.fibers[i], fiber_main);
   }
+  warp warps[HOSTRT_THREADS / 32];
+  for (uint32_t i = 0; i * 32 < words.threads; i++) {
+    warps[i].waiting = 0;
+    warps[i].returned = words.threads - i * 32 < 32 ? ~0u << words.threads % 32 : 0; // the block may end early
+  }
+  self.warps = warps;
   self.order = order;
   self.ready = self.live = words.threads;
   run_next(&self.home);
   self.order = NULL;
+  self.warps = NULL;
 }
 
 void hostrt_run_block(hostrt_fibers *fibers, const hostrt_entry *launch, uint32_t index,
@@ -160,5 +251,5 @@ static char *thread_pointer(void) {
 void hostrt_bind(const hostrt_export *kernel) {
   if (kernel->runtime->barrier) return; // the library's kernels may be running
   long distance = (uintptr_t)&words - (uintptr_t)thread_pointer();
-  *kernel->runtime = (hostrt_runtime){distance, barrier, yield, jitter, hostrt_nanoseconds};
+  *kernel->runtime = (hostrt_runtime){distance, barrier, yield, jitter, hostrt_nanoseconds, meet_warp};
 }

@@ -11,12 +11,17 @@ enum {
   HOSTRT_SPIN = 200000,    // nanoseconds before a waiter sleeps: several times the cost of waking it
 };
 
-// HOSTRT_VERSION, hostrt_words, hostrt_runtime and hostrt_export mirror goccl/host.h.
-#define HOSTRT_VERSION 0x676f63636c000001ul
+// HOSTRT_VERSION, hostrt_words, hostrt_lane, hostrt_runtime and hostrt_export mirror goccl/host.h.
+#define HOSTRT_VERSION 0x676f63636c000002ul
 
 typedef struct {
   uint32_t thread, block, threads, blocks, checking;
 } hostrt_words;
+
+typedef struct {
+  uint32_t mask, members;
+  uint64_t value, values[32];
+} hostrt_lane;
 
 typedef struct {
   long words;
@@ -24,6 +29,7 @@ typedef struct {
   void (*yield)(void);
   void (*jitter)(void);
   unsigned long long (*nanoseconds)(void);
+  void (*meet_warp)(hostrt_lane *lane);
 } hostrt_runtime;
 
 typedef struct {

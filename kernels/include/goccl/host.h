@@ -23,11 +23,17 @@ struct CallHandle;
 namespace goccl::host {
 namespace detail {
 
-// Word, Runtime, Export and version mirror internal/sys/hostrt/hostrt.h.
-constexpr unsigned long version = 0x676f63636c000001;
+// Word, Lane, Runtime, Export and version mirror internal/sys/hostrt/hostrt.h.
+constexpr unsigned long version = 0x676f63636c000002;
 
 // The runtime's thread-local words.
 enum Word { ThreadIndex, BlockIndex, Threads, Blocks, Checking };
+
+// One thread's part in a warp function.
+struct Lane {
+  unsigned mask, members;  // the lanes that it waits for, and those that came
+  unsigned long long value, values[32];
+};
 
 // Filled in by the loader.
 struct Runtime {
@@ -36,6 +42,7 @@ struct Runtime {
   void (*yield)();
   void (*jitter)();
   unsigned long long (*nanoseconds)();
+  void (*meetWarp)(Lane*);
 };
 __attribute__((used)) static Runtime runtime asm("goccl_host_runtime");
 
