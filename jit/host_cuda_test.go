@@ -103,6 +103,7 @@ func TestWhatTheHostLacksIsNamed(t *testing.T) {
 		"#include <cooperative_groups.h>":                                        "toolkit's libraries",
 		"__global__ void k(int* p) { *p = __activemask(); }":                     "__ballot_sync",
 		`__global__ void k(int* p) { asm("mov.u32 %0, %%laneid;" : "=r"(*p)); }`: "inline PTX",
+		`__global__ void k(int* p) { asm("mov.u32 %0, %laneid;" : "=r"(*p)); }`:  "inline PTX",
 		"__global__ void k(int* p) { *p = __vadd2(1, 2); }":                      "this CUDA function",
 	} {
 		src := Source{Text: text}
@@ -124,7 +125,7 @@ func TestKernelsOnTheHostPrint(t *testing.T) {
 		child.Env = append(os.Environ(), "JIT_TEST_PRINT=1")
 		out, err := child.CombinedOutput()
 		check(t, err)
-		for _, want := range []string{"thread 33 has 1.5\n", "in warp 1 of block 0, lanes 0x0000ffff wait in a warp function for lanes 0xffff0000"} {
+		for _, want := range []string{"thread 33 has 1.5\n", "size 2.5\n", "in warp 1 of block 0, lanes 0x0000ffff wait in a warp function for lanes 0xffff0000"} {
 			if !strings.Contains(string(out), want) {
 				t.Errorf("want %q in:\n%s", want, out)
 			}
@@ -133,12 +134,28 @@ func TestKernelsOnTheHostPrint(t *testing.T) {
 	}
 	dev := must(device.Open("host:check", 0))
 	defer dev.Close()
-	kernels, err := Load(t.Context(), dev, Source{Kernels: []string{"k"}, Text: `__global__ void k() {
-  if (threadIdx.x == 33) printf("thread %u has %.1f\n", threadIdx.x, 1.5f);
+	kernels, err := Load(t.Context(), dev, Source{Kernels: []string{"k"}, Defines: map[string]string{"NDEBUG": "1"}, Text: `
+#include <cassert>
+#include <cmath>
+#include <cstdio>
+__global__ void k() {
+  assert(false);
+  if (threadIdx.x == 33) std::printf("thread %u has %.1f\n", threadIdx.x, double(abs(-1.5f)));
+  if (threadIdx.x < 32) {  // those that return late are not waited for
+    for (int i = 0; threadIdx.x < 16 && i < 500; ++i) goccl::host::yield();
+    if (threadIdx.x < 16) return;
+  }
   if (threadIdx.x < 48) __syncwarp();
   __syncthreads();
 }`})
 	check(t, err)
+	// This one would build without CUDA's names.
+	library, err := Load(t.Context(), dev, Source{Kernels: []string{"k"}, Text: `
+#include <cmath>
+#include <stdio.h>
+__global__ void k() { printf("size %.1f\n", double(abs(-2.5f))); }`})
+	check(t, err)
 	stream := must(dev.NewStream())
-	check(t, errors.Join(Launch(stream, kernels[0], device.Shape{Blocks: 1, Threads: 64}), stream.Sync(t.Context())))
+	check(t, errors.Join(Launch(stream, kernels[0], device.Shape{Blocks: 1, Threads: 64}),
+		Launch(stream, library[0], device.Shape{Blocks: 1, Threads: 1}), stream.Sync(t.Context())))
 }

@@ -16,7 +16,7 @@ template <class T, class... Allowed>
 using Among = std::enable_if_t<(std::is_same_v<T, Allowed> || ...), T>;
 
 // Replaces *p with f(*p), and returns what it held. An update that changes nothing may be a poll,
-// so it lets the block's other threads run.
+// so now and then one lets the block's other threads run.
 template <class T, class F>
 T update(T* p, F f) {
   jitter();
@@ -24,7 +24,8 @@ T update(T* p, F f) {
   __atomic_load(p, &old, __ATOMIC_RELAXED);
   do next = f(old);
   while (!__atomic_compare_exchange(p, &old, &next, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
-  if (__builtin_memcmp(&old, &next, sizeof old) == 0) yield();
+  static thread_local unsigned idle;
+  if (__builtin_memcmp(&old, &next, sizeof old) == 0 && ++idle % 64 == 0) yield();
   return old;
 }
 

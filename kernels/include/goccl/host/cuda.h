@@ -19,18 +19,20 @@
 #define __builtin_assume(condition) static_cast<void>(0)
 #endif
 
-namespace goccl::host::detail {
 // It writes at once, since a Go program's exit does not flush C's buffers.
-__attribute__((format(printf, 1, 2))) inline int print(const char* format, ...) {
+__attribute__((format(printf, 1, 2))) inline int gocclPrintf(const char* format, ...) {
   va_list args;
   va_start(args, format);
   const int written = vdprintf(1, format, args);
   va_end(args);
   return written;
 }
-}  // namespace goccl::host::detail
 
-#define printf(...) ::goccl::host::detail::print(__VA_ARGS__)
+namespace std {
+using ::gocclPrintf;
+}
+
+#define printf(...) gocclPrintf(__VA_ARGS__)
 
 // A cycle is a nanosecond.
 inline long long clock64() { return goccl::host::nanoseconds(); }

@@ -28,8 +28,6 @@ template <class T>
 T saturated(float x, T least, T most) {
   return x != x ? 0 : x <= float(least) ? least : x >= float(most) ? most : T(x);
 }
-
-inline float rootInverse(float x) { return 1 / sqrt(double(x)); }
 }  // namespace goccl::host::detail
 
 GOCCL_MIN_MAX_OF(int, goccl::host::detail::Unsigned, a < b ? a : b, a > b ? a : b)
@@ -48,10 +46,11 @@ inline unsigned long long ullmin(unsigned long long a, unsigned long long b) { r
 inline unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
 
 // These are macros because some versions of the C library declare the names.
-inline float gocclRsqrt(float x) { return goccl::host::detail::rootInverse(x); }
+inline float gocclRsqrtf(float x) { return 1 / sqrt(double(x)); }
+inline float gocclRsqrt(float x) { return gocclRsqrtf(x); }
 inline double gocclRsqrt(double x) { return 1 / sqrt(x); }
 #define rsqrt gocclRsqrt
-#define rsqrtf ::goccl::host::detail::rootInverse
+#define rsqrtf gocclRsqrtf
 #define __expf expf
 #define __exp10f exp10f
 #define __logf logf

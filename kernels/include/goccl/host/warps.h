@@ -109,7 +109,7 @@ template <class T>
 unsigned __match_all_sync(unsigned mask, T value, int* same) {
   const goccl::host::detail::Meeting values(mask, value);
   *same = values.alike() == values.members();
-  return *same ? mask : 0;
+  return *same ? values.members() : 0;
 }
 
 inline int __uni_sync(unsigned mask, int vote) {
