@@ -12,7 +12,6 @@ import (
 	"github.com/goccl/goccl/internal/sys/cudrv"
 	"github.com/goccl/goccl/internal/testing/fakecuda"
 	"github.com/goccl/goccl/internal/testing/ranktest"
-	"github.com/goccl/goccl/internal/testing/testenv"
 )
 
 // meet waits for the other ranks, and for no kernel.
@@ -52,7 +51,6 @@ func loadCounter(t *testing.T, m *fakecuda.Machine, c *goccl.Comm) func(want int
 }
 
 func TestStandInFirstCallPassesAPendingReceive(t *testing.T) {
-	testenv.NeedLevel(t, testenv.CI)
 	ranktest.OnStandIn(t, func(m *fakecuda.Machine, c *goccl.Comm) {
 		b, loaded := alloc[float32](t, c, 8), loadCounter(t, m, c)
 		sum := func() { succeeds(t, goccl.AllReduce(c, b, b, goccl.Sum, goccl.WithAlgorithm("oneshot"))) }

@@ -10,7 +10,6 @@ import (
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/internal/testing/ranktest"
-	"github.com/goccl/goccl/internal/testing/testenv"
 	"github.com/goccl/goccl/jit"
 )
 
@@ -48,7 +47,6 @@ func rough(rank, n int) []float32 {
 }
 
 func TestHalvesAreRoundedOnceAcrossNodes(t *testing.T) {
-	testenv.NeedLevel(t, testenv.CI)
 	for _, job := range []ranktest.Job{threeByTwo, {Size: 3, RanksPerNode: 1}} {
 		job.Run(t, hostAndGPU, jit.Source{}, func(r *ranktest.Rank) {
 			// Any two terms overflow float16, and all are exact in float32.

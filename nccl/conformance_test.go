@@ -11,7 +11,6 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	testenv.NeedLevel(t, testenv.CI)
 	const ranks = 4
 	extent, layouts := "sample", map[string]string{"one node": "0"}
 	if testenv.LevelOf(t) >= testenv.Long {

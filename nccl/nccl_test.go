@@ -108,7 +108,6 @@ func TestOneThreadDrivesRanks(t *testing.T) {
 
 // The stand-in checks the devices, streams, events and addresses that each call uses, and for leaks.
 func TestOneThreadDrivesStandInGPUs(t *testing.T) {
-	testenv.NeedLevel(t, testenv.CI)
 	groups := program(t, "groups.c", "-DON_GPU")
 	for name, gpus := range map[string]int{"a GPU each": 4, "one GPU": 1} {
 		t.Run(name, func(t *testing.T) {

@@ -191,7 +191,6 @@ func TestOnlyBoundAndAlignedBuffersAvoidTheScratch(t *testing.T) {
 // The stand-in runs no kernel. It checks the size of each launch's arguments, and that every GPU has
 // bound memory behind each multicast address among them.
 func TestLaunchesOnTheStandIn(t *testing.T) {
-	testenv.NeedLevel(t, testenv.CI)
 	t.Setenv("GOCCL_NVLS", "")
 	t.Setenv("GOCCL_LOG", "error")
 	build(t, nvls.New().(algorithms.Sourcer).Source(algorithms.Kind{Type: algorithms.Float32}, hopper, 8), hopper)
