@@ -2,7 +2,7 @@
 
 from itertools import product
 from statistics import geometric_mean, median
-from typing import Any
+from typing import Any, TypeVar
 
 from points import (
     NET_COLLECTIVES,
@@ -18,6 +18,7 @@ from tables import Lines, verdict
 
 Row = dict[str, Any]
 Case = tuple[str, int]  # collective, bytes
+Point = TypeVar("Point")
 Rounds = dict[int, list[float]]  # each round's samples
 
 
@@ -65,6 +66,11 @@ def cases(report: dict[str, Any], rows: list[Row]) -> dict[Case, dict[str, Round
     return times
 
 
+def speedups_of(name: str, yardstick: str, times: dict[Point, dict[str, Rounds]]) -> dict[Point, float]:
+    """Leaves out the points that either library lacks."""
+    return {point: pooled(case[yardstick]) / pooled(case[name]) for point, case in times.items() if case[name] and case[yardstick]}
+
+
 def over_nccl(report: dict[str, Any], name: str) -> bool:
     """Whether a library's speed-ups are of the kind that has targets: goccl's over NVIDIA's, on ordinary GPU memory."""
     *_, yardstick = report["isGoccl"]
@@ -85,7 +91,7 @@ def collectives(report: dict[str, Any]) -> Lines:
             yield f"{collective:<13} {size_name(size):>8}" + "".join(cells)
         has_target = (layout, report["mode"]) == ((NET_RANKS, 1), "eager") and set(times) == set(product(NET_COLLECTIVES, NET_SIZES))
         for name in others:
-            speedups = {key: pooled(case[yardstick]) / pooled(case[name]) for key, case in times.items() if case[name] and case[yardstick]}
+            speedups = speedups_of(name, yardstick, times)
             yield from speedup_summary(name, speedups, len(times), has_target and over_nccl(report, name))
 
 
@@ -95,7 +101,7 @@ def node_summary(report: dict[str, Any]) -> Lines:
         return
     *others, yardstick = report["isGoccl"]
     for name in others:
-        speedups = {key: pooled(case[yardstick]) / pooled(case[name]) for key, case in points.items() if case[name] and case[yardstick]}
+        speedups = speedups_of(name, yardstick, points)
         if not speedups:
             continue
         mean, least = geometric_mean(speedups.values()), min(speedups.values())

@@ -1,6 +1,8 @@
 // CUDA's integer intrinsics, and its casts that keep the bits.
 #pragma once
 
+#include <goccl/base.h>
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
@@ -18,13 +20,6 @@ inline unsigned __brev(unsigned x) { return __brevll(x) >> 32; }
 
 namespace goccl::host::detail {
 inline unsigned long long joined(unsigned low, unsigned high) { return static_cast<unsigned long long>(high) << 32 | low; }
-
-template <class To, class From>
-To sameBits(From from) {
-  To to;
-  __builtin_memcpy(&to, &from, sizeof to);
-  return to;
-}
 }  // namespace goccl::host::detail
 
 // Each of the selector's four low nibbles picks one of the eight bytes.
@@ -44,9 +39,9 @@ inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned l
 inline long long __mul64hi(long long a, long long b) { return static_cast<__int128>(a) * b >> 64; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return static_cast<unsigned __int128>(a) * b >> 64; }
 
-inline int __float_as_int(float x) { return goccl::host::detail::sameBits<int>(x); }
-inline unsigned __float_as_uint(float x) { return goccl::host::detail::sameBits<unsigned>(x); }
-inline float __int_as_float(int x) { return goccl::host::detail::sameBits<float>(x); }
-inline float __uint_as_float(unsigned x) { return goccl::host::detail::sameBits<float>(x); }
-inline long long __double_as_longlong(double x) { return goccl::host::detail::sameBits<long long>(x); }
-inline double __longlong_as_double(long long x) { return goccl::host::detail::sameBits<double>(x); }
+inline int __float_as_int(float x) { return goccl::bitCast<int>(x); }
+inline unsigned __float_as_uint(float x) { return goccl::bitCast<unsigned>(x); }
+inline float __int_as_float(int x) { return goccl::bitCast<float>(x); }
+inline float __uint_as_float(unsigned x) { return goccl::bitCast<float>(x); }
+inline long long __double_as_longlong(double x) { return goccl::bitCast<long long>(x); }
+inline double __longlong_as_double(long long x) { return goccl::bitCast<double>(x); }
