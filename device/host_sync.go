@@ -32,11 +32,10 @@ func (s *hostStream) run(ctx context.Context, queue *hostrt.Queue) (idle bool) {
 	}
 	hostWaiters.Add(1)
 	defer hostWaiters.Add(-1)
-	processors, proxies := int32(runtime.GOMAXPROCS(0)), spin.Proxies.Load()
-	crowded := proxies > 0 && spin.Crowded(proxies)
+	processors := int32(runtime.GOMAXPROCS(0))
 	for start := time.Now(); ; {
-		// The proxy or the rank that the kernel waits for may need this P.
-		if crowded || hostWaiters.Load() >= processors || time.Since(start) > hostTurn {
+		// The rank that the kernel waits for may need this P.
+		if hostWaiters.Load() >= processors || time.Since(start) > hostTurn {
 			s.giveBack(false) // if a P is slow to come, the stream's thread takes over
 			if ctx.Err() != nil {
 				return false

@@ -1,6 +1,8 @@
 // Ranks reach each other's buffers, or else each other's scratch, between barriers.
 #include "route.h"
 
+GOCCL_WAITS_YIELD;
+
 extern "C" __global__ void __launch_bounds__(1024, 1) meet(const __grid_constant__ CallHandle handle) {
   Call::runTogether(handle, [](Call&) { return true; });
 }

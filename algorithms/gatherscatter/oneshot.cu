@@ -1,6 +1,8 @@
 // Ranks send their shares as flagged packets, in one step and with no barrier.
 #include "route.h"
 
+GOCCL_WAITS_YIELD;
+
 template <bool Whole>
 __global__ void __launch_bounds__(reduces ? 384 : 512, 1)  // polling all peers at once takes registers
 oneshot(const __grid_constant__ CallHandle handle, const __grid_constant__ MailboxHandle box, Split split, Route<Whole> route) {

@@ -3,8 +3,6 @@
 
 #include <goccl/goccl.h>
 
-GOCCL_WAITS_YIELD;
-
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Op = GOCCL_OP;

@@ -4,8 +4,6 @@
 // their shares. These three stages work on different rounds at once.
 #include <goccl/goccl.h>
 
-GOCCL_WAITS_YIELD;
-
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Op = GOCCL_OP;

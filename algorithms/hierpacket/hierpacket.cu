@@ -2,8 +2,6 @@
 // with the ranks at its place on all other nodes, finishes it, and sends it round the node as packets.
 #include <goccl/goccl.h>
 
-GOCCL_WAITS_YIELD;
-
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Sums = Partials<T, GOCCL_OP>;

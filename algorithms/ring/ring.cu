@@ -2,8 +2,6 @@
 // and then, finished, to be copied out.
 #include <goccl/goccl.h>
 
-GOCCL_WAITS_YIELD;
-
 using namespace goccl;
 using T = GOCCL_TYPE;
 using Sums = Partials<T, GOCCL_OP>;

@@ -4,7 +4,6 @@ package spin
 import (
 	"context"
 	"runtime"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -47,9 +46,6 @@ func Offer(crowded bool) {
 	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 }
-
-// Proxies counts the proxies that are running in this process.
-var Proxies atomic.Int32
 
 // Crowded reports whether there are too few Ps for this many ranks' spinning goroutines. Each
 // rank has three: the caller, the proxy and the transport's progress loop.

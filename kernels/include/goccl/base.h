@@ -20,6 +20,7 @@
 
 // A source's promise that its collectives wait only through a Watch, compute only briefly between
 // waits, and make one Call each. On the host, the thread that waits for one may then run it.
+// It does not suit kernels that wait for the proxy, which may need that thread's place in Go's scheduler.
 #ifdef GOCCL_HOST
 #define GOCCL_WAITS_YIELD template <> [[maybe_unused]] constexpr bool goccl::host::detail::waitsYield<void> = true
 #else
