@@ -54,9 +54,8 @@ func addModel(cmd *cobra.Command, m *bench.Model, id algorithms.Collective, regi
 	flags.IntSliceVarP(&f.registers, "local_register", "R", []int{register}, "a `list` of 0 (ordinary memory) and 2 (symmetric buffers)")
 	flags.StringSliceVar(&o.Algorithms, "algo", []string{bench.Auto}, "a `list` of "+strings.Join(names, ", ")+"; or all")
 	flags.IntVar(&o.Tuning.Blocks, "blocks", 0, "blocks in a launch (default: the algorithm's choice)")
-	if id == fused.RMSNormCollective {
-		flags.IntVar(&o.Tuning.Depth, "depth", 0, "tokens in a block's round, when they are staged")
-	} else {
+	flags.IntVar(&o.Tuning.Depth, "depth", 0, "tokens in a block's round, when they are staged")
+	if id != fused.RMSNormCollective {
 		flags.IntVar(&o.Tuning.Threads, "threads", 0, "threads in a block")
 	}
 	f.benchFlags.addTo(cmd, 4)

@@ -1,6 +1,6 @@
 // Combine: each token is the sum of the rows on its route, in order of rank.
 #include "lane.h"
-#include "route.h"
+#include "stage.h"
 
 using T = GOCCL_TYPE;
 using Row = Floats<T>;
@@ -83,7 +83,69 @@ struct Request {
   u32 tokens;  // that the asker has in all
 };
 
-// For any memory and any nodes. An answer repeats the request, and has the rows from the next vector on.
+// Works out what these tokens need of rank p. It is false if the route is bad, or spans more than most rows.
+GOCCL_INLINE bool request(const Combine& c, Watch* watch, Span<u32> tokens, u32 p, u32 most, Request& r) {
+  u32 first = c.capacity, end = 0;
+  for (u32 i = 0; i < tokens.size * c.choices; ++i) {
+    const u32 link = c.route[tokens.start * c.choices + i];
+    if (link == noLink || rankOf(link) != p) continue;
+    first = lesser(first, rowOf(link)), end = greater(end, rowOf(link) + 1);
+    if (!c.valid(link) || end - first > most) return refuse(watch, BadData::route, tokens.start + i / c.choices);
+  }
+  r = {first, end == 0 ? 0 : end - first, c.count};
+  return true;
+}
+
+// On one node, from any results. A slot has a request from each rank, and from rowsAt on the room for
+// each peer's answer. Between two barriers a block asks for one round, answers the peers for the round
+// before, and sums the one before that. So each half of a slot is written and read in alternate steps.
+template <bool Whole>
+__global__ void __launch_bounds__(512, 1)
+staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Stage stage, u32 rowsAt) {
+  __shared__ u32 firsts[3][mostNodeRanks];  // the first row asked of each rank, in the rounds under way
+  Call::runTogether(handle, [&](Call& call) {
+    const u32 me = call.place(), peers = call.ranks() - 1, rowBytes = c.hidden * sizeof(T);
+    const auto answer = [&](u32 round, u32 asker, u32 giver) {
+      return stage.slot(round).at(asker) + rowsAt + (giver - (giver > asker)) * stage.perRound * rowBytes;
+    };
+    u32 rounds = greater(stage.rounds(c.count), 1);
+    GOCCL_NO_UNROLL
+    for (u32 step = 0;; ++step) {
+      bool ok = true;
+      inBlock(step < rounds || step == 1 ? peers : 0, [&](u32 i) {  // in step 1 the others' rounds are not yet known
+        const u32 p = call.after(1 + i);
+        Request r{};
+        ok = ok && request(c, call.watch(), stage.tokens(c.count, step), p, stage.perRound, r);
+        firsts[step % 3][p] = r.first, stage.slot(step).at<Request>(p)[me] = r;
+      });
+
+      const Request* const asked = stage.slot(step - 1).at<Request>(me);
+      for (u32 i = 1; step == 1 && i <= peers; ++i) rounds = greater(rounds, stage.rounds(asked[call.after(i)].tokens));
+      constexpr u32 each = pieceBytes<8>;
+      const u32 pieces = peers > 0 && step - 1 < rounds ? ceilDiv(stage.perRound * rowBytes, each) : 0;
+      GOCCL_NO_UNROLL
+      for (u32 i = threadIdx.x / warpLanes; i < pieces * peers; i += blockDim.x / warpLanes) {
+        const u32 p = call.after(1 + i % greater(peers, 1));
+        const Request r = asked[p];
+        const Span<u32> bytes = Span<u32>{0, r.rows * rowBytes}.piece(i / greater(peers, 1), each);
+        const char* const rows = reinterpret_cast<const char*>(c.results) + u64(r.first) * rowBytes;
+        copyRows<8, Streams::from>(answer(step - 1, p, me) + bytes.start, rows + bytes.start, bytes.size, thisWarp());
+      }
+
+      if (const u32 round = step - 2; step >= 2) {
+        ok &= gather<Whole>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
+          const u32 p = rankOf(link);
+          if (p == me) return c.results + u64(rowOf(link)) * c.hidden;
+          return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % 3][p]) * c.hidden;
+        });
+      }
+      if (step > rounds) return bool(__syncthreads_and(ok));
+      if (!call.barrier(ok)) return false;
+    }
+  });
+}
+
+// For several nodes, and for rows too long for the stage. An answer repeats the request, and has the rows from the next vector on.
 // A row that is too long for a message travels alone, a slice of so many columns in each round.
 template <bool Whole>
 __global__ void __launch_bounds__(512, 1)
@@ -106,18 +168,8 @@ fetched(const __grid_constant__ CallHandle handle, const __grid_constant__ Combi
   u32 rounds = 1;
 
   const auto ask = [&](u32 round) {
-    const Span<u32> tokens = tokensOf(round);
     bool ok = true;
-    eachPeer([&](u32 p) {
-      u32 first = c.capacity, end = 0;
-      for (u32 i = 0; ok && i < tokens.size * c.choices; ++i) {
-        const u32 link = c.route[tokens.start * c.choices + i];
-        if (link == noLink || rankOf(link) != p) continue;
-        first = lesser(first, rowOf(link)), end = greater(end, rowOf(link) + 1);
-        if (!c.valid(link) || end - first > perMessage) ok = refuse(handle.watch, BadData::route, tokens.start + i / c.choices);
-      }
-      *reinterpret_cast<Request*>(lane.to(p)) = {first, end == 0 ? 0 : end - first, c.count};
-    });
+    eachPeer([&](u32 p) { ok = ok && request(c, handle.watch, tokensOf(round), p, perMessage, *reinterpret_cast<Request*>(lane.to(p))); });
     if (!__syncthreads_and(ok) || !lane.post([](int) { return sizeof(Request); })) return false;
     if (round > 0) return true;
     if (!lane.awaitMessages()) return false;

@@ -30,10 +30,14 @@ var CombineCollective, errCombine = kit.Define(algorithms.Definition{
 	Name: "ExpertCombine", Buffers: []string{"dst", "results", "route"}, Ints: []string{"hidden"}, Check: checkCombine,
 }, kit.Algorithm{
 	Label: name, Types: []algorithms.Type{algorithms.BFloat16, algorithms.Float16}, Files: files, File: "combine.cu", Tunings: grid(combineThreads),
-	Kernels: kit.Named("direct<false>", "direct<true>", "fetched<false>", "fetched<true>"),
+	Kernels: kit.Named("direct<false>", "direct<true>", "staged<false>", "staged<true>", "fetched<false>", "fetched<true>"),
 	Plan: func(ctx context.Context, g *channel.Group, kernels []device.Kernel) (algorithms.Plan, error) {
+		scratch, err := stageScratch(ctx, g)
+		if err != nil {
+			return nil, err
+		}
 		mesh, err := kit.Mesh(ctx, g)
-		return &combinePlan{algorithms.Forms(kernels), algorithms.Forms(kernels[2:]), mesh}, err
+		return &combinePlan{algorithms.Forms(kernels), algorithms.Forms(kernels[2:]), algorithms.Forms(kernels[4:]), scratch, mesh}, err
 	},
 })
 
@@ -41,6 +45,8 @@ var CombineCollective, errCombine = kit.Define(algorithms.Definition{
 const combined, results, links = 0, 1, 2
 
 const combineThreads = 512
+
+const requestBytes = 12 // of a kernel's Request
 
 func checkCombine(c *algorithms.Call) error {
 	hidden := c.Ints[hiddenAt]
@@ -55,8 +61,9 @@ func checkCombine(c *algorithms.Call) error {
 }
 
 type combinePlan struct {
-	direct, fetched algorithms.Forms
-	mesh            *channel.Mesh
+	direct, staged, fetched algorithms.Forms
+	scratch                 *channel.Symmetric
+	mesh                    *channel.Mesh
 }
 
 func (p *combinePlan) Launch(call *algorithms.Call) error {
@@ -65,14 +72,25 @@ func (p *combinePlan) Launch(call *algorithms.Call) error {
 	usualBytes := call.Bytes() / g.Size() // of a rank's tokens, if the capacity has room for every token
 	form := kit.Bit((call.Dst.Ptr|call.Src.Ptr|uintptr(rowBytes))%uintptr(g.VectorBytes()) == 0)
 	packCombine(args, call)
-	if reachable(call, results) {
-		const blockBytes = 4 << 10 // even one token is quicker on a few SMs
-		shape, err := directShape(call, kit.CeilDiv(usualBytes, blockBytes), combineThreads)
+	if g.NodeRanks() == g.Size() {
+		direct, useful := reachable(call, results), kit.CeilDiv(usualBytes, rowBytes)
+		if direct {
+			useful = kit.CeilDiv(usualBytes, 4<<10) // even one token is quicker on a few SMs
+		}
+		shape, err := nodeShape(call, useful, combineThreads)
 		if err != nil {
 			return err
 		}
-		window(&call.Buffers[results]).PackArg(args)
-		return call.Launch(p.direct[form], shape)
+		if direct {
+			window(&call.Buffers[results]).PackArg(args)
+			return call.Launch(p.direct[form], shape)
+		}
+		rowsAt := wholeLines(g.Size() * requestBytes)
+		if s, fits := stageFor(call, p.scratch, &shape, rowsAt, (g.Size()-1)*rowBytes); fits {
+			s.PackArg(args)
+			args.Uint32(uint32(rowsAt))
+			return call.Launch(p.staged[form], shape)
+		}
 	}
 	room := p.mesh.Capacity() - g.VectorBytes() // after an answer's header; it is whole vectors
 	sliceBytes, rows := min(rowBytes, room), min(max(room/rowBytes, 1), chunk)

@@ -1,5 +1,6 @@
 // Dispatch. It moves bytes, and so serves every type.
 #include "relay.h"
+#include "showing.h"
 
 // The inboxes of a node's ranks.
 struct Inboxes {
@@ -44,34 +45,40 @@ GOCCL_INLINE void scatter(const Dispatch& d, const Inboxes& to, Span<u32> tokens
   }
 }
 
+// On one node, swaps counts with the peers and settles the router. It includes a barrier, after which
+// the peers have finished with their inboxes and their stages.
+GOCCL_INLINE bool meet(Call& call, const Mailbox& mail, const Dispatch& d, Router& router) {
+  constexpr u32 words = vectorBytes / 4;
+  const u32 vectors = ceilDiv(d.bins(), words), others = (d.ranks - 1) * vectors;
+  router.clear(d);
+  call.arrive();  // ahead of the packets, since its fence would wait for them to land
+  router.count<true>(d);
+  GOCCL_NO_UNROLL
+  for (u32 i = thisGrid().id; i < others; i += thisGrid().count) {
+    mail.send(call.after(1 + i / vectors), d.rank * vectors + i % vectors, loadVector(router.total, i % vectors));
+  }
+  const Span<u32> tokens = blockTokens(d.count);
+  prefetch(d.tokens + u64(tokens.start) * d.rowBytes, lesser<u64>(u64(tokens.size) * d.rowBytes, aheadBytes));
+  if (!call.await()) return false;
+  bool ok = true;
+  inBlock(others, [&](u32 i) {
+    const u32 rank = call.after(1 + i / vectors);
+    Vector v;
+    if (!(ok = ok && mail.receive(rank, rank * vectors + i % vectors, v))) return;
+    times<words>([&](int j) { router.hear(d, rank, i % vectors * words + j, v.word[j]); });
+  });
+  if (!__syncthreads_and(ok)) return false;
+  router.settle(d);
+  return true;
+}
+
 // On one node, straight into symmetric inboxes. Without wait, the kernel arrived must follow.
 extern "C" __global__ void __launch_bounds__(1024, 1)
 direct(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispatch d, const __grid_constant__ MailboxHandle box,
        const __grid_constant__ Inboxes to, u32 wait) {
   __shared__ Router router;
   Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
-    constexpr u32 words = vectorBytes / 4;
-    constexpr u32 aheadBytes = 64 << 10;  // of the block's tokens, read while it routes them: what scatter first asks for
-    const u32 vectors = ceilDiv(d.bins(), words), others = (d.ranks - 1) * vectors;
-    router.clear(d);
-    call.arrive();  // ahead of the packets, since its fence would wait for them to land
-    router.count<true>(d);
-    GOCCL_NO_UNROLL
-    for (u32 i = thisGrid().id; i < others; i += thisGrid().count) {
-      mail.send(call.after(1 + i / vectors), d.rank * vectors + i % vectors, loadVector(router.total, i % vectors));
-    }
-    const Span<u32> tokens = blockTokens(d.count);
-    prefetch(d.tokens + u64(tokens.start) * d.rowBytes, lesser<u64>(u64(tokens.size) * d.rowBytes, aheadBytes));
-    if (!call.await()) return false;  // the peers have finished with their inboxes
-    bool ok = true;
-    inBlock(others, [&](u32 i) {
-      const u32 rank = call.after(1 + i / vectors);
-      Vector v;
-      if (!(ok = ok && mail.receive(rank, rank * vectors + i % vectors, v))) return;
-      times<words>([&](int j) { router.hear(d, rank, i % vectors * words + j, v.word[j]); });
-    });
-    if (!__syncthreads_and(ok)) return false;
-    router.settle(d);
+    if (!meet(call, mail, d, router)) return false;
     const bool fits = router.fits(d);
 
     const auto list = [&](u32, const Choice& c) {
@@ -82,6 +89,25 @@ direct(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispat
     if (!router.routeAll(d, call.watch(), fits, list)) return false;
     scatter(d, to, blockTokens(d.count));
     return !wait || call.barrier();  // the peers' tokens are here, once every block has passed
+  });
+}
+
+// On one node, into any inboxes. A slot is written again two rounds later, so the barrier in between
+// orders the peers' reads before that.
+extern "C" __global__ void __launch_bounds__(1024, 1)
+staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispatch d, const __grid_constant__ MailboxHandle box,
+       const __grid_constant__ Showing showing) {
+  __shared__ Router router;
+  __shared__ u32 rows[chunk * mostNodeRanks];
+  Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
+    if (!meet(call, mail, d, router)) return false;
+    if (!router.fits(d)) return router.routeAll(d, call.watch(), false, [](u32, const Choice&) {});
+    const Shower shower{d, showing, rows};
+    GOCCL_NO_UNROLL
+    for (u32 round = 0;; ++round) {
+      if (!shower.show(call, router, round) || !call.barrier()) return false;
+      if (!shower.take(call, round)) return true;
+    }
   });
 }
 
@@ -97,7 +123,7 @@ extern "C" __global__ void agreed(const __grid_constant__ CallHandle handle, con
   Call::run(handle, 0, [&](Call&) { return lane.awaitRoom() && lane.post([](int) { return 0; }) && lane.awaitMessages() && lane.release(); });
 }
 
-// For any memory and any nodes. Ranks swap their counts, and then go through as many rounds as the
+// For several nodes, and for tokens too long for the stage. Ranks swap their counts, and then go through as many rounds as the
 // one with the most tokens needs. What crosses the network is passed on a round later.
 extern "C" __global__ void __launch_bounds__(512, 1)
 relayed(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispatch d, const __grid_constant__ Mesh mesh,

@@ -107,7 +107,7 @@ var DispatchCollective, errDispatch = kit.Define(algorithms.Definition{
 		"Inbox.Weights", "Batch.Weights", "Inbox.Counts", "Inbox.Sources", "Batch.Route"},
 }, kit.Algorithm{
 	Label: name, Types: []algorithms.Type{algorithms.BFloat16, algorithms.Float16, algorithms.Float8E4M3}, Untyped: true,
-	Files: files, File: "dispatch.cu", Kernels: kit.Named("direct", "arrived", "agreed", "relayed"), Tunings: grid(dispatchThreads), Plan: newDispatchPlan,
+	Files: files, File: "dispatch.cu", Kernels: kit.Named("direct", "staged", "arrived", "agreed", "relayed"), Tunings: grid(dispatchThreads), Plan: newDispatchPlan,
 })
 
 func checkDispatch(c *algorithms.Call) error {

@@ -15,20 +15,26 @@ import (
 
 const dispatchThreads = 1024
 
+// The sizes of a Choice, and of what precedes the choices in a slot or a message.
+const choiceBytes, headerBytes = 12, 16
+
 type dispatchPlan struct {
-	direct, arrived, agreed, relayed device.Kernel
-	mailbox                          channel.Mailbox
-	mesh                             *channel.Mesh
-	relays                           *channel.Symmetric
-	mostSenders                      int
+	direct, staged, arrived, agreed, relayed device.Kernel
+	mailbox                                  channel.Mailbox
+	mesh                                     *channel.Mesh
+	scratch, relays                          *channel.Symmetric
+	mostSenders                              int
 }
 
 func newDispatchPlan(ctx context.Context, g *channel.Group, kernels []device.Kernel) (_ algorithms.Plan, err error) {
-	p := &dispatchPlan{direct: kernels[0], arrived: kernels[1], agreed: kernels[2], relayed: kernels[3]}
+	p := &dispatchPlan{direct: kernels[0], staged: kernels[1], arrived: kernels[2], agreed: kernels[3], relayed: kernels[4]}
 	if g.NodeRanks() == g.Size() {
 		if p.mailbox, err = g.Mailbox(ctx); err != nil {
 			return nil, err
 		}
+	}
+	if p.scratch, err = stageScratch(ctx, g); err != nil {
+		return nil, err
 	}
 	if p.mesh, err = kit.Mesh(ctx, g); err != nil {
 		return nil, err
@@ -77,12 +83,15 @@ func (p *dispatchPlan) Launch(call *algorithms.Call) error {
 		return call.Launch(p.agreed, kit.MeshShape(call, p.mesh, 1))
 	case call.Ints[halfAt] == wait:
 		return call.Launch(p.arrived, device.Shape{Blocks: 1, Threads: kit.Threads(g, 64), Early: true})
-	case !reachable(call, inTokens, inScales, inRows, inWeights):
+	case g.NodeRanks() != g.Size():
 		return p.relay(call, args, usual)
 	}
-	shape, err := directShape(call, usual, dispatchThreads)
+	shape, err := nodeShape(call, usual, dispatchThreads)
 	if err != nil {
 		return err
+	}
+	if !reachable(call, inTokens, inScales, inRows, inWeights) {
+		return p.stage(call, args, shape, usual)
 	}
 	packDispatch(args, call)
 	p.mailbox.PackArg(args)
@@ -91,6 +100,21 @@ func (p *dispatchPlan) Launch(call *algorithms.Call) error {
 	}
 	args.Uint32(kit.Bit(call.Ints[halfAt] == whole))
 	return call.Launch(p.direct, shape)
+}
+
+func (p *dispatchPlan) stage(call *algorithms.Call, args *jit.Args, shape device.Shape, usual int) error {
+	choices, scales := choiceBytes*call.Ints[choicesAt], 4*call.Ints[scalesAt]
+	s, fits := stageFor(call, p.scratch, &shape, headerBytes+lineBytes, choices+scales+call.Ints[hiddenAt]*call.Type.Size())
+	if !fits {
+		return p.relay(call, args, usual)
+	}
+	packDispatch(args, call)
+	p.mailbox.PackArg(args)
+	s.PackArg(args)
+	scalesAt := headerBytes + s.perRound*choices
+	args.Uint32(uint32(scalesAt))
+	args.Uint32(uint32(wholeLines(scalesAt + s.perRound*scales)))
+	return call.Launch(p.staged, shape)
 }
 
 func (p *dispatchPlan) relay(call *algorithms.Call, args *jit.Args, usual int) error {
@@ -114,7 +138,7 @@ type records struct {
 
 // recordsFor cuts a token into slices that fit a message. Even with mostRanks, that holds far more than the choices.
 func recordsFor(capacity, choices, rowScales, rowBytes int) records {
-	const choiceBytes, headerBytes, align = 12, 16, 16
+	const align = 16
 	padded := func(bytes int) int { return kit.CeilDiv(bytes, align) * align }
 	r := records{scalesAt: padded(choiceBytes * choices)}
 	r.slices = kit.CeilDiv(4*rowScales+rowBytes, capacity-headerBytes-r.scalesAt-2*align) // both parts are padded

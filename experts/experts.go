@@ -53,14 +53,14 @@ func rowsIn(c *algorithms.Call, buffer, hidden int) (int, error) {
 	return n / hidden, c.Need(buffer, c.Type, n)
 }
 
-// reachable reports whether every rank can use these buffers of every other in place.
+// reachable reports whether every rank of the node can use these buffers of every other in place.
 func reachable(call *algorithms.Call, buffers ...int) bool {
 	for _, i := range buffers {
 		if b := &call.Buffers[i]; b.Symmetric == nil && b.Len > 0 {
 			return false
 		}
 	}
-	return call.Group.NodeRanks() == call.Group.Size()
+	return true
 }
 
 func window(b *algorithms.Buffer) channel.Window {
@@ -70,8 +70,8 @@ func window(b *algorithms.Buffer) channel.Window {
 	return b.Window()
 }
 
-// directShape goes by what ranks agree on, since they may have any numbers of tokens.
-func directShape(call *algorithms.Call, useful, threads int) (device.Shape, error) {
+// nodeShape goes by what ranks agree on, since they may have any numbers of tokens.
+func nodeShape(call *algorithms.Call, useful, threads int) (device.Shape, error) {
 	const warp = 32
 	shape := device.Shape{Blocks: kit.Blocks(call), Threads: kit.Threads(call.Group, threads), Early: true}
 	if call.Tuning.Blocks == 0 {

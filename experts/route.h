@@ -71,20 +71,23 @@ static __device__ __noinline__ void copyBytes(void* to, const void* from, u64 by
   if (bytes != 0) copy(to, from, bytes, workers);
 }
 
-// Copies a few rows, with several loads in flight to the end. copy takes its last ones, here most of them, one at a time.
+// Which end of a copy is the caller's memory. It passes through the cache once, so that scratch stays there.
+enum class Streams { neither, from, to };
+
+// Copies a few rows, with Depth loads in flight to the end. copy takes its last ones, here most of them, one at a time.
+template <int Depth = 4, Streams End = Streams::neither>
 GOCCL_INLINE void copyRows(void* to, const void* from, u32 bytes, Workers workers) {
-  constexpr int depth = 4;
   if ((u64(to) | u64(from) | bytes) % vectorBytes != 0 || (onHost && blockDim.x == 1)) return copyBytes(to, from, bytes, workers);
   GOCCL_NO_UNROLL
-  for (u32 first = workers.id, vectors = bytes / vectorBytes; first < vectors; first += depth * workers.count) {
+  for (u32 first = workers.id, vectors = bytes / vectorBytes; first < vectors; first += Depth * workers.count) {
     const auto each = [&](auto f) {
-      times<depth>([&](int j) {
+      times<Depth>([&](int j) {
         if (const u32 i = first + j * workers.count; i < vectors) f(j, i);
       });
     };
-    Vector v[depth];
-    each([&](int j, u32 i) { v[j] = loadVector(from, i); });
-    each([&](int j, u32 i) { storeVector(to, i, v[j]); });
+    Vector v[Depth];
+    each([&](int j, u32 i) { v[j] = End == Streams::from ? loadStreaming(from, i) : loadVector(from, i); });
+    each([&](int j, u32 i) { End == Streams::to ? storeStreaming(to, i, v[j]) : storeVector(to, i, v[j]); });
   }
 }
 

@@ -25,6 +25,9 @@ struct Dispatch {
   GOCCL_INLINE u32 homeOf(u32 expert) const { return expert * localInverse >> 20; }
 };
 
+// How much of a block's tokens is read into the cache while the block waits: what it first asks for afterwards.
+constexpr u32 aheadBytes = 64 << 10;
+
 // One of a token's choices, once it is routed.
 struct Choice {
   u32 link, position;  // the latter in the inbox's lists

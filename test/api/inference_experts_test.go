@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/experts"
 	"github.com/goccl/goccl/fused"
 	"github.com/goccl/goccl/internal/testing/fakecuda"
@@ -41,6 +42,28 @@ func newMixture(t *testing.T, c *goccl.Comm, capacity int) *mixture {
 		Tokens: alloc[bf16](t, c, capacity*mixtureHidden), Sources: alloc[int32](t, c, c.Size()), Counts: alloc[int32](t, c, local),
 		Rows: alloc[int32](t, c, capacity*mixtureTopK), Weights: alloc[float32](t, c, capacity*mixtureTopK),
 	}}
+}
+
+// inOrdinaryMemory hides that the inbox's tokens are symmetric.
+func (m *mixture) inOrdinaryMemory(t *testing.T) {
+	var err error
+	m.inbox.Tokens, err = goccl.Wrap[bf16](m.c, m.inbox.Tokens.Ptr(), m.inbox.Tokens.Len())
+	succeeds(t, err)
+}
+
+// onEachPath runs body with a layer whose tokens go straight to their rows, through the stage, and through the mesh of a job of several nodes.
+func onEachPath(t *testing.T, nodes ranktest.Job, capacity int, body func(*testing.T, *mixture)) {
+	for name, j := range map[string]ranktest.Job{"direct": {Size: 3}, "staged": {Size: 3}, "mesh": nodes} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, j, func(t *testing.T, c *goccl.Comm) {
+				m := newMixture(t, c, capacity)
+				if name == "staged" {
+					m.inOrdinaryMemory(t)
+				}
+				body(t, m)
+			})
+		})
+	}
 }
 
 // draw returns a rank's input. Every fourth seed sends all tokens to one expert.
@@ -122,26 +145,50 @@ func mixOnce(t *testing.T, c *goccl.Comm) {
 }
 
 func TestInferenceReplaysWithNewRouting(t *testing.T) {
-	for _, j := range []ranktest.Job{{Size: 3}, {Size: 5, RanksPerNode: 3}} {
-		replays := 1000
-		if j.RanksPerNode != 0 && testenv.LevelOf(t) < testenv.Long {
+	onEachPath(t, ranktest.Job{Size: 5, RanksPerNode: 3}, 5*mostTokens, func(t *testing.T, m *mixture) {
+		c, replays := m.c, 1000
+		if c.Group().NodeRanks() != c.Size() && testenv.LevelOf(t) < testenv.Long {
 			replays = 50
 		}
-		onBoth(t, j, func(t *testing.T, c *goccl.Comm) {
-			mixOnce(t, c)
-			m, barrier := newMixture(t, c, mostTokens*c.Size()), func() error { return c.Group().Session().Barrier(t.Context()) }
-			graph, err := c.Stream().Capture(func() error {
-				return cmp.Or(experts.DispatchSend(c, m.inbox, m.batch), experts.DispatchWait(c, m.inbox, m.batch), m.combine())
-			})
-			succeeds(t, cmp.Or(err, barrier()))
-			for seed := range replays {
-				m.fill(t, seed)
-				succeeds(t, cmp.Or(c.Stream().Replay(graph), c.Sync(t.Context())))
-				m.verify(t, seed)
-			}
-			succeeds(t, cmp.Or(barrier(), graph.Close()))
+		mixOnce(t, c)
+		barrier := func() error { return c.Group().Session().Barrier(t.Context()) }
+		graph, err := c.Stream().Capture(func() error {
+			return cmp.Or(experts.DispatchSend(c, m.inbox, m.batch), experts.DispatchWait(c, m.inbox, m.batch), m.combine())
 		})
-	}
+		succeeds(t, cmp.Or(err, barrier()))
+		for seed := range replays {
+			m.fill(t, seed)
+			succeeds(t, cmp.Or(c.Stream().Replay(graph), c.Sync(t.Context())))
+			m.verify(t, seed)
+		}
+		succeeds(t, cmp.Or(barrier(), graph.Close()))
+	})
+}
+
+// The first size leaves room on the stage for fewer blocks than are asked for, and the second for none.
+func TestInferenceTokensOfMegabytes(t *testing.T) {
+	onBoth(t, ranktest.Job{Size: 2}, func(t *testing.T, c *goccl.Comm) {
+		for _, hidden := range []int{3 << 20, 4<<20 + 8} {
+			tokenOf := func(rank, times int) []bf16 {
+				token := make([]bf16, hidden)
+				for i := range token {
+					token[i] = goccl.NewBFloat16(float32(times * ((i+rank)%61 + 1)))
+				}
+				return token
+			}
+			m := mixture{c: c, out: alloc[bf16](t, c, hidden), batch: experts.Batch[bf16]{
+				Hidden: hidden, Experts: 2, TopK: 2, Tokens: filledWith(t, c, tokenOf(c.Rank(), 1)), Indices: filledWith(t, c, []int32{0, 1}),
+				Weights: alloc[float32](t, c, 2), Route: alloc[int32](t, c, 2),
+			}, inbox: experts.Inbox[bf16]{
+				Tokens: alloc[bf16](t, c, 2*hidden), Sources: alloc[int32](t, c, 2), Counts: alloc[int32](t, c, 1), Rows: alloc[int32](t, c, 4), Weights: alloc[float32](t, c, 4),
+			}}
+			m.inOrdinaryMemory(t)
+			blocks := goccl.WithTuning(algorithms.Tuning{Blocks: min(2, c.Group().MaxBlocks())})
+			succeeds(t, cmp.Or(experts.Dispatch(c, m.inbox, m.batch, blocks), experts.Combine(c, m.out, m.inbox.Tokens, m.batch.Route, hidden, blocks)))
+			begins(t, hidden, "Tokens", m.inbox.Tokens, slices.Concat(tokenOf(0, 1), tokenOf(1, 1)))
+			begins(t, hidden, "the combined token", m.out, tokenOf(c.Rank(), 2))
+		}
+	})
 }
 
 // Every rank must get the error, and the memory after each of the inbox's lists must stay as it was.
@@ -202,22 +249,20 @@ func TestInferenceBadDataIsNamed(t *testing.T) {
 		{"dst", "what rank 2 sends to rank 0 runs past the end of dst", uneven(9, 1, 1)},
 	} {
 		t.Run(bad.name, func(t *testing.T) {
-			for _, j := range []ranktest.Job{{Size: 3}, {Size: 3, RanksPerNode: 2}} {
-				onBoth(t, j, func(t *testing.T, c *goccl.Comm) {
-					m := newMixture(t, c, room)
-					guard, rowGuard := slices.Repeat([]bf16{7}, room*mixtureHidden), slices.Repeat([]int32{-7}, room*mixtureTopK)
-					succeeds(t, cmp.Or(m.inbox.Tokens.CopyFrom(guard), m.inbox.Rows.CopyFrom(rowGuard)))
-					err := cmp.Or(bad.call(t, m), goccl.Barrier(c), c.Sync(t.Context()))
-					if says(t, err, bad.want); !errors.Is(err, goccl.ErrAborted) {
-						t.Errorf("%v is not an abort", err)
-					}
-					tail, rowTail := make([]byte, 2*(room-41)*mixtureHidden), make([]byte, 4*(room-42)*mixtureTopK)
-					succeeds(t, cmp.Or(c.Device().Read(tail, m.inbox.Tokens.Ptr()+2*41*mixtureHidden), c.Device().Read(rowTail, m.inbox.Rows.Ptr()+4*42*mixtureTopK)))
-					if !slices.Equal(tail, slices.Repeat([]byte{7, 0}, len(tail)/2)) || slices.Min(rowTail) < 0xf9 {
-						t.Error("the call wrote past the inbox")
-					}
-				})
-			}
+			onEachPath(t, ranktest.Job{Size: 3, RanksPerNode: 2}, room, func(t *testing.T, m *mixture) {
+				c := m.c
+				guard, rowGuard := slices.Repeat([]bf16{7}, room*mixtureHidden), slices.Repeat([]int32{-7}, room*mixtureTopK)
+				succeeds(t, cmp.Or(m.inbox.Tokens.CopyFrom(guard), m.inbox.Rows.CopyFrom(rowGuard)))
+				err := cmp.Or(bad.call(t, m), goccl.Barrier(c), c.Sync(t.Context()))
+				if says(t, err, bad.want); !errors.Is(err, goccl.ErrAborted) {
+					t.Errorf("%v is not an abort", err)
+				}
+				tail, rowTail := make([]byte, 2*(room-41)*mixtureHidden), make([]byte, 4*(room-42)*mixtureTopK)
+				succeeds(t, cmp.Or(c.Device().Read(tail, m.inbox.Tokens.Ptr()+2*41*mixtureHidden), c.Device().Read(rowTail, m.inbox.Rows.Ptr()+4*42*mixtureTopK)))
+				if !slices.Equal(tail, slices.Repeat([]byte{7, 0}, len(tail)/2)) || slices.Min(rowTail) < 0xf9 {
+					t.Error("the call wrote past the inbox")
+				}
+			})
 		})
 	}
 }
@@ -253,11 +298,9 @@ func TestInferenceOnAStandIn(t *testing.T) {
 		}
 		succeeds(t, cmp.Or(norm(64), norm(1<<16), norm(64, goccl.WithAlgorithm("mesh")), fused.QuantizedAllReduce(c, big, big, fused.Int4),
 			experts.DispatchWait(c, m.inbox, m.batch), experts.AllToAll(c, big, m.out, m.inbox.Sources, m.inbox.Rows.Slice(0, c.Size()))))
-		ordinary, err := goccl.Wrap[bf16](c, big.Ptr(), m.inbox.Tokens.Len())
-		succeeds(t, err)
-		for _, m.inbox.Tokens = range []*goccl.Buffer[bf16]{m.inbox.Tokens, ordinary} {
-			succeeds(t, cmp.Or(experts.Dispatch(c, m.inbox, m.batch), m.combine()))
-		}
+		succeeds(t, cmp.Or(experts.Dispatch(c, m.inbox, m.batch), m.combine()))
+		m.inOrdinaryMemory(t)
+		succeeds(t, cmp.Or(experts.Dispatch(c, m.inbox, m.batch), m.combine()))
 	})
 }
 
@@ -271,8 +314,11 @@ func TestInferenceCallsAllocateNothing(t *testing.T) {
 		succeeds(t, cmp.Or(experts.Dispatch(c, m.inbox, m.batch), m.combine(), experts.AllToAll(c, m.out, m.inbox.Tokens, m.inbox.Sources, counts),
 			fused.AllReduceRMSNorm(c, norm), fused.QuantizedAllReduce(c, m.out, m.out, fused.Int8)))
 	}
-	calls()
-	if n := testing.AllocsPerRun(50, calls); n != 0 {
-		t.Errorf("five prepared calls make %v allocations", n)
+	for _, memory := range []string{"symmetric", "ordinary"} {
+		calls()
+		if n := testing.AllocsPerRun(50, calls); n != 0 {
+			t.Errorf("five prepared calls on %s memory make %v allocations", memory, n)
+		}
+		m.inOrdinaryMemory(t)
 	}
 }

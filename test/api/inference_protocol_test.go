@@ -77,7 +77,7 @@ func TestInferenceWithAGPUsLayouts(t *testing.T) {
 		for _, j := range []ranktest.Job{{Size: 2}, {Size: 4}, {Size: 9}, {Size: 3, RanksPerNode: 2}} {
 			cfg := goccl.Config{Size: j.Size, RanksPerNode: j.RanksPerNode, Device: "cuda", Net: "tcp", TuningFile: "off"}
 			succeeds(t, goccl.Run(t.Context(), cfg, func(c *goccl.Comm) error { callInAnyOrder(t, c, 2); return nil }))
-			if j.Size == 3 || j.Size == 4 {
+			if j.RanksPerNode != 0 {
 				succeeds(t, goccl.Run(t.Context(), cfg, func(c *goccl.Comm) error { callWithShortMessages(t, c); return nil }))
 			}
 		}
@@ -85,7 +85,7 @@ func TestInferenceWithAGPUsLayouts(t *testing.T) {
 }
 
 // callInAnyOrder queues calls of every kind, size and tuning together, while one rank or another falls behind
-// and the counters wrap. They share the mailbox and the mesh.
+// and the counters wrap. They share the mailbox, the stage and the mesh.
 func callInAnyOrder(t *testing.T, c *goccl.Comm, bursts int) {
 	b := newBurst(t, c)
 	for seed := range bursts {
@@ -110,9 +110,7 @@ func TestInferenceTokensAndCountsLongerThanAMessage(t *testing.T) {
 	if testenv.LevelOf(t) >= testenv.Long {
 		modes = append(modes, ranktest.Mode{Device: "host:race"})
 	}
-	for _, j := range []ranktest.Job{{Size: 3}, {Size: 5, RanksPerNode: 3}} {
-		onModes(t, j, modes, callWithShortMessages)
-	}
+	onModes(t, ranktest.Job{Size: 5, RanksPerNode: 3}, modes, callWithShortMessages)
 }
 
 // A job of hundreds of ranks has short messages. Here a few get them, since the first mesh of a name stands.

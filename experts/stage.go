@@ -1,0 +1,52 @@
+package experts
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/channel"
+	"github.com/goccl/goccl/device"
+	"github.com/goccl/goccl/internal/inference/kit"
+	"github.com/goccl/goccl/jit"
+)
+
+const (
+	stageBytes = 16 << 20
+	lineBytes  = 128 // of a GPU's cache
+)
+
+// stageScratch returns the scratch that dispatch and combine share, or nil in a job of several nodes.
+func stageScratch(ctx context.Context, g *channel.Group) (*channel.Symmetric, error) {
+	if g.NodeRanks() != g.Size() {
+		return nil, nil
+	}
+	return g.Scratch(ctx, "experts' stage", stageBytes)
+}
+
+// stage is a kernel's Stage.
+type stage struct {
+	scratch             channel.Window
+	slotBytes, perRound int
+}
+
+// stageFor divides the scratch among the shape's blocks, and takes fewer if their slots would be too
+// small. A slot has fixed bytes, and so many for each token. It is false if not even one token fits.
+func stageFor(call *algorithms.Call, scratch *channel.Symmetric, shape *device.Shape, fixed, each int) (stage, bool) {
+	most := stageBytes / 2 / wholeLines(fixed+each)
+	if most == 0 {
+		return stage{}, false
+	}
+	shape.Blocks = min(shape.Blocks, most)
+	room := stageBytes / 2 / shape.Blocks / lineBytes * lineBytes
+	perRound := min((room-fixed)/max(each, 1), chunk, cmp.Or(call.Tuning.Depth, chunk))
+	return stage{scratch.Window(), wholeLines(fixed + perRound*each), perRound}, true
+}
+
+func (s stage) PackArg(args *jit.Args) {
+	s.scratch.PackArg(args)
+	args.Uint32(uint32(s.slotBytes))
+	args.Uint32(uint32(s.perRound))
+}
+
+func wholeLines(bytes int) int { return kit.CeilDiv(bytes, lineBytes) * lineBytes }
