@@ -13,6 +13,8 @@ import (
 
 const (
 	stageBytes = 16 << 20
+	// A block's round is long beside its barrier, and yet much of the stage stays in a GPU's cache.
+	roundBytes = 200 << 10
 	lineBytes  = 128 // of a GPU's cache
 )
 
@@ -39,7 +41,8 @@ func stageFor(call *algorithms.Call, scratch *channel.Symmetric, shape *device.S
 	}
 	shape.Blocks = min(shape.Blocks, most)
 	room := stageBytes / 2 / shape.Blocks / lineBytes * lineBytes
-	perRound := min((room-fixed)/max(each, 1), chunk, cmp.Or(call.Tuning.Depth, chunk))
+	each = max(each, 1) // a lone rank's combine stages nothing
+	perRound := min((room-fixed)/each, chunk, cmp.Or(call.Tuning.Depth, max(roundBytes/each, 1)))
 	return stage{scratch.Window(), wholeLines(fixed + perRound*each), perRound}, true
 }
 
