@@ -97,26 +97,27 @@ GOCCL_INLINE bool request(const Combine& c, Watch* watch, Span<u32> tokens, u32 
 }
 
 // On one node, from any results. A slot has a request from each rank, and from rowsAt on the room for
-// each peer's answer. Between two barriers a block asks for one round, answers the peers for the round
-// before, and sums the one before that. So each half of a slot is written and read in alternate steps.
+// each peer's answer. In a step a block asks for one round, answers the peers for the round before, and
+// sums the one before that. It sums inside the barrier, which hides that ranks' loads differ. A peer may
+// by then be answering in its next step, so three slots are in use.
 template <bool Whole>
 __global__ void __launch_bounds__(512, 1)
 staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Stage stage, u32 rowsAt) {
-  __shared__ u32 firsts[3][mostNodeRanks];  // the first row asked of each rank, in the rounds under way
+  __shared__ u32 firsts[Stage::slots][mostNodeRanks];  // the first row asked of each rank, in the rounds under way
   Call::runTogether(handle, [&](Call& call) {
     const u32 me = call.place(), peers = call.ranks() - 1, rowBytes = c.hidden * sizeof(T);
     const auto answer = [&](u32 round, u32 asker, u32 giver) {
       return stage.slot(round).at(asker) + rowsAt + (giver - (giver > asker)) * stage.perRound * rowBytes;
     };
     u32 rounds = greater(stage.rounds(c.count), 1);
+    bool ok = true;
     GOCCL_NO_UNROLL
     for (u32 step = 0;; ++step) {
-      bool ok = true;
       inBlock(step < rounds || step == 1 ? peers : 0, [&](u32 i) {  // in step 1 the others' rounds are not yet known
         const u32 p = call.after(1 + i);
         Request r{};
         ok = ok && request(c, call.watch(), stage.tokens(c.count, step), p, stage.perRound, r);
-        firsts[step % 3][p] = r.first, stage.slot(step).at<Request>(p)[me] = r;
+        firsts[step % Stage::slots][p] = r.first, stage.slot(step).at<Request>(p)[me] = r;
       });
 
       const Request* const asked = stage.slot(step - 1).at<Request>(me);
@@ -132,15 +133,17 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
         copyRows<8, Streams::from>(answer(step - 1, p, me) + bytes.start, rows + bytes.start, bytes.size, thisWarp());
       }
 
+      if (!__syncthreads_and(ok)) return false;
+      if (step <= rounds) call.arrive();  // orders the requests and answers, and the last step's sums, before the peers' next step
       if (const u32 round = step - 2; step >= 2) {
-        ok &= gather<Whole>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
+        ok = gather<Whole>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
           const u32 p = rankOf(link);
           if (p == me) return c.results + u64(rowOf(link)) * c.hidden;
-          return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % 3][p]) * c.hidden;
+          return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % Stage::slots][p]) * c.hidden;
         });
       }
       if (step > rounds) return bool(__syncthreads_and(ok));
-      if (!call.barrier(ok)) return false;
+      if (!call.await()) return false;
     }
   });
 }

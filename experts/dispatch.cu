@@ -92,8 +92,7 @@ direct(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispat
   });
 }
 
-// On one node, into any inboxes. A slot is written again two rounds later, so the barrier in between
-// orders the peers' reads before that.
+// On one node, into any inboxes. The next round's barrier orders the peers' reads of a slot before it is written again.
 extern "C" __global__ void __launch_bounds__(1024, 1)
 staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispatch d, const __grid_constant__ MailboxHandle box,
        const __grid_constant__ Showing showing) {

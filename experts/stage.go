@@ -13,6 +13,7 @@ import (
 
 const (
 	stageBytes = 16 << 20
+	slots      = 3 // for a block, as in stage.h
 	// A block's round is long beside its barrier, and yet much of the stage stays in a GPU's cache.
 	roundBytes = 200 << 10
 	lineBytes  = 128 // of a GPU's cache
@@ -35,12 +36,12 @@ type stage struct {
 // stageFor divides the scratch among the shape's blocks, and takes fewer if their slots would be too
 // small. A slot has fixed bytes, and so many for each token. It is false if not even one token fits.
 func stageFor(call *algorithms.Call, scratch *channel.Symmetric, shape *device.Shape, fixed, each int) (stage, bool) {
-	most := stageBytes / 2 / wholeLines(fixed+each)
+	most := stageBytes / slots / wholeLines(fixed+each)
 	if most == 0 {
 		return stage{}, false
 	}
 	shape.Blocks = min(shape.Blocks, most)
-	room := stageBytes / 2 / shape.Blocks / lineBytes * lineBytes
+	room := stageBytes / slots / shape.Blocks / lineBytes * lineBytes
 	each = max(each, 1) // a lone rank's combine stages nothing
 	perRound := min((room-fixed)/each, chunk, cmp.Or(call.Tuning.Depth, max(roundBytes/each, 1)))
 	return stage{scratch.Window(), wholeLines(fixed + perRound*each), perRound}, true

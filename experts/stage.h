@@ -8,12 +8,13 @@
 
 constexpr u32 mostNodeRanks = 64;
 
-// A block has two slots on each rank, which its rounds use in turn. Mirrored by stage.PackArg.
+// A block has some slots on each rank, which its rounds use in turn. Mirrored by stage.PackArg.
 struct Stage {
+  static constexpr u32 slots = 3;
   Window scratch;
   u32 slotBytes, perRound;  // the latter in tokens
 
-  GOCCL_INLINE Window slot(u32 round) const { return scratch.after((blockIdx.x * 2 + round % 2) * slotBytes); }
+  GOCCL_INLINE Window slot(u32 round) const { return scratch.after((blockIdx.x * slots + round % slots) * slotBytes); }
   GOCCL_INLINE Span<u32> tokens(u32 count, u32 round) const { return blockTokens(count).piece(round, perRound); }
   GOCCL_INLINE u32 rounds(u32 count) const { return ceilDiv(ceilDiv(count, gridDim.x), perRound); }
 };
