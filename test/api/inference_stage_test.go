@@ -1,0 +1,71 @@
+package api
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+	"testing"
+
+	"github.com/goccl/goccl"
+	"github.com/goccl/goccl/algorithms"
+	"github.com/goccl/goccl/experts"
+	"github.com/goccl/goccl/internal/testing/ranktest"
+)
+
+// onADirtyStage runs body with a layer in ordinary memory. Each word of the stage starts as a link to
+// rank 1, and as a row or a position far outside any buffer, so a kernel that trusts a stale one faults.
+func onADirtyStage(t *testing.T, mode ranktest.Mode, capacity int, body func(*testing.T, *mixture)) {
+	onModes(t, ranktest.Job{Size: 3}, []ranktest.Mode{mode, ranktest.GPU}, func(t *testing.T, c *goccl.Comm) {
+		m := newMixture(t, c, capacity)
+		m.inOrdinaryMemory(t)
+		stage, err := c.Group().Scratch(t.Context(), "experts' stage", 16<<20)
+		succeeds(t, err)
+		dirt := slices.Repeat(binary.NativeEndian.AppendUint32(nil, 1<<30|1), 16<<10)
+		succeeds(t, cmp.Or(c.Device().Write(stage.Ptr(), dirt), c.Group().Session().Barrier(t.Context())))
+		body(t, m)
+	})
+}
+
+// Each call lays the stage out anew, while a peer may still be reading what the one before left there.
+func TestInferenceStagedCallsBackToBack(t *testing.T) {
+	onADirtyStage(t, ranktest.Mode{Device: "host:race"}, 3*mostTokens, func(t *testing.T, m *mixture) {
+		const seed = 4 // rank 1 takes every token, so the others end first
+		m.fill(t, seed)
+		for _, depth := range slices.Repeat([]int{13, 32}, 25) { // three rounds and two, so that a call ends in either slot
+			tuning := goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: depth})
+			succeeds(t, cmp.Or(experts.Dispatch(m.c, m.inbox, m.batch, tuning), experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, tuning)))
+		}
+		m.verify(t, seed)
+	})
+}
+
+// Rank 0 needs two rounds. The others learn that only when their second requests are due.
+func TestInferenceStagedCombineWithUnevenRounds(t *testing.T) {
+	onADirtyStage(t, ranktest.Host, mostTokens, func(t *testing.T, m *mixture) {
+		succeeds(t, cmp.Or(m.batch.Route.CopyFrom(slices.Repeat([]int32{-1}, m.batch.Route.Len())),
+			experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, goccl.WithTuning(algorithms.Tuning{Blocks: 1}))))
+		begins(t, 0, "the combined tokens", m.out, make([]bf16, m.out.Len()))
+	})
+}
+
+// Only the last token of all does not fit, so the rounds before it find nothing wrong.
+func TestInferenceStagedInboxFillsInALateRound(t *testing.T) {
+	onADirtyStage(t, ranktest.Host, 41, func(t *testing.T, m *mixture) {
+		succeeds(t, cmp.Or(m.batch.Indices.CopyFrom(slices.Repeat([]int32{-1, 4, -1}, tokensOf(m.c.Rank()))), m.c.Group().Session().Barrier(t.Context())))
+		err := experts.Dispatch(m.c, m.inbox, m.batch, goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: 1}))
+		says(t, cmp.Or(err, goccl.Barrier(m.c), m.c.Sync(t.Context())), "token 4 of rank 2 does not fit in the inbox of rank 1")
+	})
+}
+
+// Both rows exist, but they lie further apart than an answer has room for.
+func TestInferenceStagedRouteWithAGap(t *testing.T) {
+	onADirtyStage(t, ranktest.Host, 100, func(t *testing.T, m *mixture) {
+		route := slices.Repeat([]int32{-1}, m.batch.Route.Len())
+		if m.c.Rank() == 2 {
+			route[0], route[mixtureTopK] = 0, 99*512 // rows 0 and 99 of rank 0
+		}
+		succeeds(t, cmp.Or(m.batch.Route.CopyFrom(route), m.c.Group().Session().Barrier(t.Context())))
+		err := experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, goccl.WithTuning(algorithms.Tuning{Blocks: 1}))
+		says(t, cmp.Or(err, goccl.Barrier(m.c), m.c.Sync(t.Context())), "token 1 of rank 2 has a route")
+	})
+}
