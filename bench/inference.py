@@ -48,10 +48,13 @@ class Variant:
         return f"{self.command}-{self.label}-{ranks}"
 
 
+ORDINARY = Variant("experts", "ordinary", "-R 0")
+
+
 def sweep(text: str) -> list[Variant]:
-    match = re.fullmatch(r"(rmsnorm:(?:blocks|depth)|experts:(?:blocks|threads))=(\d+(?:,\d+)*)", text)
+    match = re.fullmatch(r"(rmsnorm:(?:blocks|depth)|experts:(?:blocks|depth|threads))=(\d+(?:,\d+)*)", text)
     if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not as in rmsnorm:depth=2,8; rmsnorm has blocks and depth, experts blocks and threads")
+        raise argparse.ArgumentTypeError(f"{text!r} is not as in rmsnorm:depth=2,8; both have blocks and depth, and experts has threads")
     command, flag = match[1].split(":")
     return [Variant(command, f"{flag}={value}", f"--{flag} {value}") for value in match[2].split(",")]
 
@@ -109,7 +112,12 @@ def row(cells: Iterable[object]) -> None:
 
 def report_call(results: Results, call: str, variants: Sequence[Variant], all_ranks: Sequence[int], rate: float | None) -> None:
     command, peer, target = CALLS[call]
-    tokens, ratios, shares = list(COMMANDS[command][1]), [], []
+    tokens, ratios, ordinary, shares = list(COMMANDS[command][1]), [], [], []
+
+    def verdicts(what: str, speedups: Sequence[float]) -> None:
+        verdict(f"{what}, speed-up, least", speedups, len(RANKS) * len(tokens), 1)
+        verdict(f"{what}, speed-up, geometric mean", speedups, len(RANKS) * len(tokens), target, mean=True)
+
     print()
     row([f"{call}: ranks", "tokens a rank:", *tokens])
     row(["---"] * (2 + len(tokens)))
@@ -121,14 +129,15 @@ def report_call(results: Results, call: str, variants: Sequence[Variant], all_ra
                 row([ranks, v.label, *(f"{ours[n]:.2f} ({theirs[n] / ours[n]:.2f}x)" if n in ours else "-" for n in tokens)])
         ours = times_of(results, Variant(command), call, ranks)
         ratios += [theirs[n] / us for n, us in ours.items()]
+        ordinary += [theirs[n] / us for n, us in times_of(results, ORDINARY, call, ranks).items()]
         if command == "experts" and rate:
             recorded = RECORDED["floor"][str(ranks)]
             floor = recorded * RECORDED["copyRate"] / rate
             row([ranks, "floor here (recorded)", *(f"{floor:.0f} ({recorded})" if n == FLOOR_TOKENS else "" for n in tokens)])
             shares += [floor / ours[FLOOR_TOKENS]] if FLOOR_TOKENS in ours else []
-    verdict(f"{call}, speed-up, least", ratios, len(RANKS) * len(tokens), 1)
-    verdict(f"{call}, speed-up, geometric mean", ratios, len(RANKS) * len(tokens), target, mean=True)
+    verdicts(call, ratios)
     if command == "experts":
+        verdicts(f"{call} on ordinary memory", ordinary)
         verdict(f"{call}, share of the floor here, least", shares, len(RANKS), FLOOR_TARGET)
 
 
@@ -157,9 +166,9 @@ def main() -> int:
     args = parser.parse_args()
 
     others = [Variant(command, "before", program=args.before) for command in COMMANDS if args.before]
-    others += [*(v for swept in args.sweep for v in swept), Variant("experts", "ordinary", "-R 0")]
+    others += [v for swept in args.sweep for v in swept]
     # The norm's come first, since an inbox of 4,096 tokens a rank takes seconds to check.
-    variants = [*map(Variant, COMMANDS), *sorted(others, key=lambda v: v.command != "rmsnorm")]
+    variants = [*map(Variant, COMMANDS), ORDINARY, *sorted(others, key=lambda v: v.command != "rmsnorm")]
     runner = Runner(args.out, 70)
     if args.program:
         args.out.mkdir(parents=True, exist_ok=True)

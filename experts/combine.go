@@ -17,7 +17,7 @@ import (
 // made of that token. dst gets a row for each token of the batch: the sum of its results on all ranks,
 // in rank order and in float32, or zeros if it chose no expert.
 //
-// On one node it is much faster if results is symmetric.
+// On one node it is faster if results is symmetric.
 func Combine[T goccl.BFloat16 | goccl.Float16](c *goccl.Comm, dst, results *goccl.Buffer[T], route *goccl.Buffer[int32], hidden int, opts ...goccl.Option) error {
 	if errCombine != nil {
 		return errCombine

@@ -31,7 +31,7 @@ func TestInferenceStagedCallsBackToBack(t *testing.T) {
 	onADirtyStage(t, ranktest.Mode{Device: "host:race"}, 3*mostTokens, func(t *testing.T, m *mixture) {
 		const seed = 4 // rank 1 takes every token, so the others end first
 		m.fill(t, seed)
-		for _, depth := range slices.Repeat([]int{13, 32}, 25) { // three rounds and two, so that a call ends in either slot
+		for _, depth := range slices.Repeat([]int{10, 13, 32}, 17) { // four rounds, three and two, so that a call ends in each slot
 			tuning := goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: depth})
 			succeeds(t, cmp.Or(experts.Dispatch(m.c, m.inbox, m.batch, tuning), experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, tuning)))
 		}
