@@ -143,7 +143,7 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
         });
       }
       if (step > rounds) return bool(__syncthreads_and(ok));
-      if (!call.await()) return false;
+      if (!call.await()) return false;  // also orders gather's reads of firsts before the next step's writes
     }
   });
 }
