@@ -102,9 +102,9 @@ GOCCL_INLINE bool request(const Combine& c, Watch* watch, Span<u32> tokens, u32 
 // by then be answering in its next step, so three slots are in use.
 template <bool Whole>
 __global__ void __launch_bounds__(512, 1)
-staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Stage stage, u32 rowsAt) {
-  __shared__ u32 firsts[Stage::slots][mostNodeRanks];  // the first row asked of each rank, in the rounds under way
-  Call::runTogether(handle, [&](Call& call) {
+staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Stage<3> stage, u32 rowsAt) {
+  __shared__ u32 firsts[3][mostNodeRanks];  // the first row asked of each rank, in the rounds under way
+  Call::runTogether(handle, [&](Call& call) {  // every rank has finished with the stage
     const u32 me = call.place(), peers = call.ranks() - 1, rowBytes = c.hidden * sizeof(T);
     const auto answer = [&](u32 round, u32 asker, u32 giver) {
       return stage.slot(round).at(asker) + rowsAt + (giver - (giver > asker)) * stage.perRound * rowBytes;
@@ -117,7 +117,7 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
         const u32 p = call.after(1 + i);
         Request r{};
         ok = ok && request(c, call.watch(), stage.tokens(c.count, step), p, stage.perRound, r);
-        firsts[step % Stage::slots][p] = r.first, stage.slot(step).at<Request>(p)[me] = r;
+        firsts[step % 3][p] = r.first, stage.slot(step).at<Request>(p)[me] = r;
       });
 
       const Request* const asked = stage.slot(step - 1).at<Request>(me);
@@ -139,7 +139,7 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
         ok = gather<Whole>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
           const u32 p = rankOf(link);
           if (p == me) return c.results + u64(rowOf(link)) * c.hidden;
-          return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % Stage::slots][p]) * c.hidden;
+          return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % 3][p]) * c.hidden;
         });
       }
       if (step > rounds) return bool(__syncthreads_and(ok));

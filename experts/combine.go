@@ -86,7 +86,7 @@ func (p *combinePlan) Launch(call *algorithms.Call) error {
 			return call.Launch(p.direct[form], shape)
 		}
 		rowsAt := wholeLines(g.Size() * requestBytes)
-		if s, fits := stageFor(call, p.scratch, &shape, rowsAt, (g.Size()-1)*rowBytes); fits {
+		if s, fits := stageFor(call, p.scratch, &shape, combineSlotBytes, rowsAt, (g.Size()-1)*rowBytes); fits {
 			s.PackArg(args)
 			args.Uint32(uint32(rowsAt))
 			return call.Launch(p.staged[form], shape)

@@ -46,7 +46,7 @@ GOCCL_INLINE void scatter(const Dispatch& d, const Inboxes& to, Span<u32> tokens
 }
 
 // On one node, swaps counts with the peers and settles the router. It includes a barrier, after which
-// the peers have finished with their inboxes and their stages.
+// the peers have finished with their inboxes.
 GOCCL_INLINE bool meet(Call& call, const Mailbox& mail, const Dispatch& d, Router& router) {
   constexpr u32 words = vectorBytes / 4;
   const u32 vectors = ceilDiv(d.bins(), words), others = (d.ranks - 1) * vectors;

@@ -104,7 +104,7 @@ func (p *dispatchPlan) Launch(call *algorithms.Call) error {
 
 func (p *dispatchPlan) stage(call *algorithms.Call, args *jit.Args, shape device.Shape, usual int) error {
 	choices, scales := choiceBytes*call.Ints[choicesAt], 4*call.Ints[scalesAt]
-	s, fits := stageFor(call, p.scratch, &shape, headerBytes+lineBytes, choices+scales+call.Ints[hiddenAt]*call.Type.Size())
+	s, fits := stageFor(call, p.scratch, &shape, dispatchSlotBytes, headerBytes+lineBytes, choices+scales+call.Ints[hiddenAt]*call.Type.Size())
 	if !fits {
 		return p.relay(call, args, usual)
 	}
@@ -114,6 +114,8 @@ func (p *dispatchPlan) stage(call *algorithms.Call, args *jit.Args, shape device
 	scalesAt := headerBytes + s.perRound*choices
 	args.Uint32(uint32(scalesAt))
 	args.Uint32(uint32(wholeLines(scalesAt + s.perRound*scales)))
+	args.Uint32(kit.StageBytes / 2)
+	args.Align(8)
 	return call.Launch(p.staged, shape)
 }
 

@@ -7,8 +7,11 @@
 
 // A slot has a header, then the round's choices, then its scales and its tokens. Mirrored by dispatchPlan.stage.
 struct Showing {
-  Stage stage;
-  u32 scalesAt, tokensAt;
+  Stage<2> stage;
+  u32 scalesAt, tokensAt, halfBytes;
+
+  // Peers still read them after the last barrier, so calls alternate between the stage's halves.
+  GOCCL_INLINE Window slots(const Call& call, u32 round) const { return stage.slot(round).after(call.parity() * halfBytes); }
 };
 
 // A block's part in it. Every thread calls show and then, after a barrier, take.
@@ -24,7 +27,7 @@ struct Shower {
 
   GOCCL_INLINE bool show(Call& call, Router& router, u32 round) const {
     const Span<u32> tokens = s.stage.tokens(d.count, round), next = s.stage.tokens(d.count, round + 1);
-    char* const slot = s.stage.slot(round).at(d.rank);
+    char* const slot = s.slots(call, round).at(d.rank);
     // Its __syncthreads also order the last round's reads of rows before these writes.
     if (!router.route(d, call.watch(), tokens, [&](u32 i, const Choice& c) { choicesIn(slot)[i] = c; })) return false;
     inBlock(s.stage.perRound * d.ranks, [&](u32 i) { rows[i] = 0; });
@@ -37,7 +40,7 @@ struct Shower {
 
   // Returns whether any rank has more to show. The block of this number finds the same on every rank.
   GOCCL_INLINE bool take(Call& call, u32 round) const {
-    const Window slots = s.stage.slot(round);
+    const Window slots = s.slots(call, round);
     const u32 ranks = call.ranks();
     bool last = true;
     inBlock(s.stage.perRound * d.choices * ranks, [&](u32 j) {

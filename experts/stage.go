@@ -12,19 +12,20 @@ import (
 )
 
 const (
-	stageBytes = 16 << 20
-	slots      = 3 // for a block, as in stage.h
 	// A block's round is long beside its barrier, and yet much of the stage stays in a GPU's cache.
 	roundBytes = 200 << 10
 	lineBytes  = 128 // of a GPU's cache
+
+	// What one slot of all blocks may take. A dispatch has two in its half of the stage, and a combine three in the whole.
+	dispatchSlotBytes, combineSlotBytes = kit.StageBytes / 2 / 2, kit.StageBytes / 3
 )
 
-// stageScratch returns the scratch that dispatch and combine share, or nil in a job of several nodes.
+// stageScratch returns nil in a job of several nodes.
 func stageScratch(ctx context.Context, g *channel.Group) (*channel.Symmetric, error) {
 	if g.NodeRanks() != g.Size() {
 		return nil, nil
 	}
-	return g.Scratch(ctx, "experts' stage", stageBytes)
+	return kit.Stage(ctx, g)
 }
 
 // stage is a kernel's Stage.
@@ -33,15 +34,15 @@ type stage struct {
 	slotBytes, perRound int
 }
 
-// stageFor divides the scratch among the shape's blocks, and takes fewer if their slots would be too
+// stageFor divides so many bytes among the shape's blocks, and takes fewer if their slots would be too
 // small. A slot has fixed bytes, and so many for each token. It is false if not even one token fits.
-func stageFor(call *algorithms.Call, scratch *channel.Symmetric, shape *device.Shape, fixed, each int) (stage, bool) {
-	most := stageBytes / slots / wholeLines(fixed+each)
+func stageFor(call *algorithms.Call, scratch *channel.Symmetric, shape *device.Shape, bytes, fixed, each int) (stage, bool) {
+	most := bytes / wholeLines(fixed+each)
 	if most == 0 {
 		return stage{}, false
 	}
 	shape.Blocks = min(shape.Blocks, most)
-	room := stageBytes / slots / shape.Blocks / lineBytes * lineBytes
+	room := bytes / shape.Blocks / lineBytes * lineBytes
 	each = max(each, 1) // a lone rank's combine stages nothing
 	perRound := min((room-fixed)/each, chunk, cmp.Or(call.Tuning.Depth, max(roundBytes/each, 1)))
 	return stage{scratch.Window(), wholeLines(fixed + perRound*each), perRound}, true

@@ -1,7 +1,5 @@
 // The scratch through which ordinary memory travels on one node, in rounds with a barrier each.
-//
-// Every kernel meets its peers before it touches the stage, which shows that all ranks have
-// finished the calls that used it before.
+// The norm uses it too: kit.Stage says how calls keep out of each other's way.
 #pragma once
 
 #include "route.h"
@@ -9,12 +7,12 @@
 constexpr u32 mostNodeRanks = 64;
 
 // A block has some slots on each rank, which its rounds use in turn. Mirrored by stage.PackArg.
+template <u32 Slots>
 struct Stage {
-  static constexpr u32 slots = 3;
   Window scratch;
   u32 slotBytes, perRound;  // the latter in tokens
 
-  GOCCL_INLINE Window slot(u32 round) const { return scratch.after((blockIdx.x * slots + round % slots) * slotBytes); }
+  GOCCL_INLINE Window slot(u32 round) const { return scratch.after((blockIdx.x * Slots + round % Slots) * slotBytes); }
   GOCCL_INLINE Span<u32> tokens(u32 count, u32 round) const { return blockTokens(count).piece(round, perRound); }
   GOCCL_INLINE u32 rounds(u32 count) const { return ceilDiv(ceilDiv(count, gridDim.x), perRound); }
 };

@@ -15,7 +15,7 @@ import (
 const bySize, staged = "bysize", "staged"
 
 const (
-	areaBytes = 4 << 20 // staged has four
+	areaBytes = kit.StageBytes / 4 // staged has four
 	// A block's round is long beside its barrier, and yet the rounds of all SMs stay in a GPU's cache.
 	roundBytes = 64 << 10
 )
@@ -28,7 +28,7 @@ func onNode(name string) kit.Algorithm {
 		Plan: func(ctx context.Context, g *channel.Group, kernels []device.Kernel) (_ algorithms.Plan, err error) {
 			p := &nodePlan{way: name, packet: algorithms.Forms(kernels), staged: algorithms.Forms(kernels[2:])}
 			if p.mailbox, err = g.Mailbox(ctx); err == nil {
-				p.scratch, err = g.Scratch(ctx, "fused", 4*areaBytes)
+				p.scratch, err = kit.Stage(ctx, g)
 			}
 			return p, err
 		},

@@ -168,7 +168,7 @@ func TestInferenceReplaysWithNewRouting(t *testing.T) {
 // The first size leaves room on the stage for fewer blocks than are asked for, and the second for none.
 func TestInferenceTokensOfMegabytes(t *testing.T) {
 	onBoth(t, ranktest.Job{Size: 2}, func(t *testing.T, c *goccl.Comm) {
-		for _, hidden := range []int{2 << 20, 3<<20 + 8} {
+		for _, hidden := range []int{3 << 19, 3<<20 + 8} {
 			tokenOf := func(rank, times int) []bf16 {
 				token := make([]bf16, hidden)
 				for i := range token {

@@ -9,6 +9,8 @@ import (
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/experts"
+	"github.com/goccl/goccl/fused"
+	"github.com/goccl/goccl/internal/inference/kit"
 	"github.com/goccl/goccl/internal/testing/ranktest"
 )
 
@@ -18,10 +20,10 @@ func onADirtyStage(t *testing.T, mode ranktest.Mode, capacity int, body func(*te
 	onModes(t, ranktest.Job{Size: 3}, []ranktest.Mode{mode, ranktest.GPU}, func(t *testing.T, c *goccl.Comm) {
 		m := newMixture(t, c, capacity)
 		m.inOrdinaryMemory(t)
-		stage, err := c.Group().Scratch(t.Context(), "experts' stage", 16<<20)
+		stage, err := kit.Stage(t.Context(), c.Group())
 		succeeds(t, err)
 		dirt := slices.Repeat(binary.NativeEndian.AppendUint32(nil, 1<<30|1), 16<<10)
-		succeeds(t, cmp.Or(c.Device().Write(stage.Ptr(), dirt), c.Group().Session().Barrier(t.Context())))
+		succeeds(t, cmp.Or(c.Device().Write(stage.Ptr(), dirt), c.Device().Write(stage.Ptr()+kit.StageBytes/2, dirt), c.Group().Session().Barrier(t.Context())))
 		body(t, m)
 	})
 }
@@ -31,9 +33,20 @@ func TestInferenceStagedCallsBackToBack(t *testing.T) {
 	onADirtyStage(t, ranktest.Mode{Device: "host:race"}, 3*mostTokens, func(t *testing.T, m *mixture) {
 		const seed = 4 // rank 1 takes every token, so the others end first
 		m.fill(t, seed)
-		for _, depth := range slices.Repeat([]int{10, 13, 32}, 17) { // four rounds, three and two, so that a call ends in each slot
-			tuning := goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: depth})
-			succeeds(t, cmp.Or(experts.Dispatch(m.c, m.inbox, m.batch, tuning), experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, tuning)))
+		x, err := goccl.Wrap[bf16](m.c, alloc[bf16](t, m.c, 3*mixtureHidden).Ptr(), 3*mixtureHidden)
+		succeeds(t, err)
+		row := func(i int) *goccl.Buffer[bf16] { return x.Slice(i*mixtureHidden, (i+1)*mixtureHidden) }
+		norm := fused.Norm[bf16]{Out: row(0), Src: row(0), Residual: row(1), Weight: row(2), Epsilon: 1}
+		for i := range 60 { // each pair of calls at both parities, and ending in each slot
+			tuning := goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: []int{10, 13, 32}[i%3]})
+			succeeds(t, experts.Dispatch(m.c, m.inbox, m.batch, tuning))
+			if i%4 == 1 {
+				succeeds(t, fused.AllReduceRMSNorm(m.c, norm, goccl.WithAlgorithm("staged")))
+			}
+			succeeds(t, experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, tuning))
+			if i%8 == 2 || i%8 == 3 {
+				succeeds(t, fused.AllReduceRMSNorm(m.c, norm, goccl.WithAlgorithm("staged")))
+			}
 		}
 		m.verify(t, seed)
 	})

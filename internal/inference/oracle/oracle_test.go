@@ -19,7 +19,7 @@ func TestPromises(t *testing.T) {
 	}
 	jobs := []job{
 		{goccl.Config{Size: 3, Device: "host:check"}, []check.Promise{check.AnyData, check.SameBits, check.DoneMeansDone}},
-		{goccl.Config{Size: 2, Device: "host"}, []check.Promise{check.AnyShape, check.NoSilentMismatch}},
+		{goccl.Config{Size: 2, Device: "host"}, []check.Promise{check.AnyShape, check.BoundedMemory, check.NoSilentMismatch}},
 		{goccl.Config{Size: 3, RanksPerNode: 2, Device: "host"}, []check.Promise{check.AnyData, check.GraphSafe}},
 	}
 	long := testenv.LevelOf(t) >= testenv.Long
