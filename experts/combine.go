@@ -31,14 +31,7 @@ var CombineCollective, errCombine = kit.Define(algorithms.Definition{
 }, kit.Algorithm{
 	Label: name, Types: []algorithms.Type{algorithms.BFloat16, algorithms.Float16}, Files: files, File: "combine.cu", Tunings: grid(combineThreads),
 	Kernels: kit.Named("direct<false>", "direct<true>", "staged<false>", "staged<true>", "fetched<false>", "fetched<true>"),
-	Plan: func(ctx context.Context, g *channel.Group, kernels []device.Kernel) (algorithms.Plan, error) {
-		scratch, err := stageScratch(ctx, g)
-		if err != nil {
-			return nil, err
-		}
-		mesh, err := kit.Mesh(ctx, g)
-		return &combinePlan{algorithms.Forms(kernels), algorithms.Forms(kernels[2:]), algorithms.Forms(kernels[4:]), scratch, mesh}, err
-	},
+	Plan:    newCombinePlan,
 })
 
 // A combine's buffers.
@@ -66,24 +59,36 @@ type combinePlan struct {
 	mesh                    *channel.Mesh
 }
 
+func newCombinePlan(ctx context.Context, g *channel.Group, kernels []device.Kernel) (_ algorithms.Plan, err error) {
+	p := &combinePlan{direct: algorithms.Forms(kernels), staged: algorithms.Forms(kernels[2:]), fetched: algorithms.Forms(kernels[4:])}
+	if g.NodeRanks() == g.Size() {
+		if p.scratch, err = kit.Stage(ctx, g); err != nil {
+			return nil, err
+		}
+	}
+	p.mesh, err = kit.Mesh(ctx, g)
+	return p, err
+}
+
 func (p *combinePlan) Launch(call *algorithms.Call) error {
 	g, args := call.Group, call.Args()
 	rowBytes := call.Ints[hiddenAt] * call.Type.Size()
 	usualBytes := call.Bytes() / g.Size() // of a rank's tokens, if the capacity has room for every token
 	form := kit.Bit((call.Dst.Ptr|call.Src.Ptr|uintptr(rowBytes))%uintptr(g.VectorBytes()) == 0)
 	packCombine(args, call)
-	if g.NodeRanks() == g.Size() {
-		direct, useful := reachable(call, results), kit.CeilDiv(usualBytes, rowBytes)
-		if direct {
-			useful = kit.CeilDiv(usualBytes, 4<<10) // even one token is quicker on a few SMs
-		}
-		shape, err := nodeShape(call, useful, combineThreads)
+	switch oneNode := g.NodeRanks() == g.Size(); {
+	case oneNode && reachable(call, results):
+		const blockBytes = 4 << 10 // even one token is quicker on a few SMs
+		shape, err := nodeShape(call, kit.CeilDiv(usualBytes, blockBytes), combineThreads)
 		if err != nil {
 			return err
 		}
-		if direct {
-			window(&call.Buffers[results]).PackArg(args)
-			return call.Launch(p.direct[form], shape)
+		window(&call.Buffers[results]).PackArg(args)
+		return call.Launch(p.direct[form], shape)
+	case oneNode:
+		shape, err := nodeShape(call, kit.CeilDiv(usualBytes, rowBytes), combineThreads)
+		if err != nil {
+			return err
 		}
 		rowsAt := wholeLines(g.Size() * requestBytes)
 		if s, fits := stageFor(call, p.scratch, &shape, combineSlotBytes, rowsAt, (g.Size()-1)*rowBytes); fits {

@@ -32,9 +32,9 @@ func newDispatchPlan(ctx context.Context, g *channel.Group, kernels []device.Ker
 		if p.mailbox, err = g.Mailbox(ctx); err != nil {
 			return nil, err
 		}
-	}
-	if p.scratch, err = stageScratch(ctx, g); err != nil {
-		return nil, err
+		if p.scratch, err = kit.Stage(ctx, g); err != nil {
+			return nil, err
+		}
 	}
 	if p.mesh, err = kit.Mesh(ctx, g); err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package experts
 
 import (
 	"cmp"
-	"context"
 
 	"github.com/goccl/goccl/algorithms"
 	"github.com/goccl/goccl/channel"
@@ -19,14 +18,6 @@ const (
 	// What one slot of all blocks may take. A dispatch has two in its half of the stage, and a combine three in the whole.
 	dispatchSlotBytes, combineSlotBytes = kit.StageBytes / 2 / 2, kit.StageBytes / 3
 )
-
-// stageScratch returns nil in a job of several nodes.
-func stageScratch(ctx context.Context, g *channel.Group) (*channel.Symmetric, error) {
-	if g.NodeRanks() != g.Size() {
-		return nil, nil
-	}
-	return kit.Stage(ctx, g)
-}
 
 // stage is a kernel's Stage.
 type stage struct {
