@@ -1,29 +1,9 @@
 // Combine: each token is the sum of the rows on its route, in order of rank.
 #include "lane.h"
+#include "requests.h"
 #include "stage.h"
 
-using T = GOCCL_TYPE;
 using Row = Floats<T>;
-
-// Mirrored by packCombine.
-struct Combine {
-  T *dst, *results;
-  const u32* route;
-  u32 count, capacity;  // tokens here, and rows of results
-  u32 hidden, choices, ranks;
-
-  GOCCL_INLINE u32 link(u32 token, u32 k) const { return k < choices ? route[token * choices + k] : noLink; }
-  GOCCL_INLINE bool valid(u32 link) const { return rankOf(link) < ranks && rowOf(link) < capacity; }
-
-  // Whether a token's links are in order of rank, as far as this lane of a warp can tell. Those of a route that
-  // is still zeros are not, nor those of one for more tokens than dst has. The rank of noLink is the highest.
-  GOCCL_INLINE bool ordered(u32 token, u32 lane) const {
-    bool ok = true;
-    GOCCL_NO_UNROLL
-    for (u32 k = lane + 1; k < choices; k += warpLanes) ok &= link(token, k) == noLink || rankOf(link(token, k - 1)) < rankOf(link(token, k));
-    return ok;
-  }
-};
 
 // Sums some columns of a run of tokens, with a warp for each piece of each. at(link) returns a row's first such column.
 template <bool Whole, class At>
@@ -60,7 +40,8 @@ GOCCL_INLINE bool gather(const Combine& c, Watch* watch, Span<u32> tokens, Span<
         if (used[n]) each([&](int j, u32) { sums[j].add(Row::of(v[n][j])); });
       });
     }
-    each([&](int j, u32 i) { Array<T, Whole>{c.dst + u64(token) * c.hidden + columns.start, columns.size}.store(i, sums[j].rounded()); });
+    const Streamed<T, Whole> out(Array<T, Whole>{c.dst + u64(token) * c.hidden + columns.start, columns.size});
+    each([&](int j, u32 i) { out.store(i, sums[j].rounded()); });
     if (GOCCL_RARELY(mine.piece == 0 && !c.ordered(token, workers.id % warpLanes))) return refuse(watch, BadData::route, token);
   }
   return true;
@@ -77,53 +58,36 @@ __global__ void __launch_bounds__(512, 1) direct(const __grid_constant__ CallHan
   });
 }
 
-// A run of tokens has a run of rows on each rank. A rank asks for that, so only it needs the route.
-struct Request {
-  u32 first, rows;
-  u32 tokens;  // that the asker has in all
-};
-
-// Works out what these tokens need of rank p. It is false if the route is bad, or spans more than most rows.
-GOCCL_INLINE bool request(const Combine& c, Watch* watch, Span<u32> tokens, u32 p, u32 most, Request& r) {
-  u32 first = c.capacity, end = 0;
-  for (u32 i = 0; i < tokens.size * c.choices; ++i) {
-    const u32 link = c.route[tokens.start * c.choices + i];
-    if (link == noLink || rankOf(link) != p) continue;
-    first = lesser(first, rowOf(link)), end = greater(end, rowOf(link) + 1);
-    if (!c.valid(link) || end - first > most) return refuse(watch, BadData::route, tokens.start + i / c.choices);
-  }
-  r = {first, end == 0 ? 0 : end - first, c.count};
-  return true;
-}
-
-// On one node, from any results. A slot has a request from each rank, and from rowsAt on the room for
-// each peer's answer. In a step a block asks for one round, answers the peers for the round before, and
-// sums the one before that. It sums inside the barrier, which hides that ranks' loads differ. A peer may
-// by then be answering in its next step, so three slots are in use.
+// On one node, from any results. A slot has room for each peer's answer. In a step a block asks for one round,
+// answers the peers for the round before, and sums the one before that. It sums inside the barrier, which hides
+// that ranks' loads differ. A peer may by then be answering in its next step, so three slots are in use.
+//
+// Requests lie apart from the stage, so that the barrier after the first ones also shows that every rank has
+// finished with the stage. They are all read before the call's last barrier.
 template <bool Whole>
 __global__ void __launch_bounds__(512, 1)
-staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Stage<3> stage, u32 rowsAt) {
+staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Stage<3> stage, Window requests) {
   __shared__ u32 firsts[3][mostNodeRanks];  // the first row asked of each rank, in the rounds under way
-  Call::runTogether(handle, [&](Call& call) {  // every rank has finished with the stage
+  __shared__ Needs<mostNodeRanks> needs;
+  needs.clear(c);
+  __syncthreads();
+  Call::run(handle, 0, [&](Call& call) {
     const u32 me = call.place(), peers = call.ranks() - 1, rowBytes = c.hidden * sizeof(T);
     const auto answer = [&](u32 round, u32 asker, u32 giver) {
-      return stage.slot(round).at(asker) + rowsAt + (giver - (giver > asker)) * stage.perRound * rowBytes;
+      return stage.slot(round).at(asker) + (giver - (giver > asker)) * stage.perRound * rowBytes;
     };
+    const auto askedOf = [&](u32 round, u32 giver) { return requests.at<Request>(giver) + (blockIdx.x * 2 + round % 2) * call.ranks(); };
     u32 rounds = greater(stage.rounds(c.count), 1);
     bool ok = true;
-    GOCCL_NO_UNROLL
-    for (u32 step = 0;; ++step) {
-      inBlock(step < rounds || step == 1 ? peers : 0, [&](u32 i) {  // in step 1 the others' rounds are not yet known
-        const u32 p = call.after(1 + i);
-        Request r{};
-        ok = ok && request(c, call.watch(), stage.tokens(c.count, step), p, stage.perRound, r);
-        firsts[step % 3][p] = r.first, stage.slot(step).at<Request>(p)[me] = r;
-      });
 
-      const Request* const asked = stage.slot(step - 1).at<Request>(me);
+    const auto askAndAnswer = [&](u32 step) {
+      const Span<u32> wanted = stage.tokens(c.count, step);
+      ok = ok && needs.note(c, call.watch(), wanted);
+
+      const Request* const asked = askedOf(step - 1, me);
       for (u32 i = 1; step == 1 && i <= peers; ++i) rounds = greater(rounds, stage.rounds(asked[call.after(i)].tokens));
       constexpr u32 each = pieceBytes<8>;
-      const u32 pieces = peers > 0 && step - 1 < rounds ? ceilDiv(stage.perRound * rowBytes, each) : 0;
+      const u32 pieces = peers > 0 && step > 0 ? ceilDiv(stage.perRound * rowBytes, each) : 0;
       GOCCL_NO_UNROLL
       for (u32 i = threadIdx.x / warpLanes; i < pieces * peers; i += blockDim.x / warpLanes) {
         const u32 p = call.after(1 + i % greater(peers, 1));
@@ -134,9 +98,21 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
       }
 
       if (!__syncthreads_and(ok)) return false;
-      if (step <= rounds) call.arrive();  // orders the requests and answers, and the last step's sums, before the peers' next step
+      inBlock(step < rounds ? peers : 0, [&](u32 i) {
+        const u32 p = call.after(1 + i);
+        Request r{};
+        ok = ok && needs.request(c, call.watch(), wanted, p, stage.perRound, r);
+        firsts[step % 3][p] = r.first, askedOf(step, p)[me] = r;
+      });
+      if (!__syncthreads_and(ok)) return false;
+      return call.arrive(), true;  // orders the requests and answers, and the last step's sums, before the peers' next step
+    };
+
+    GOCCL_NO_UNROLL
+    for (u32 step = 0;; ++step) {
+      if (step <= rounds && !askAndAnswer(step)) return false;
       if (const u32 round = step - 2; step >= 2) {
-        ok = gather<Whole>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
+        ok = ok && gather<Whole>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
           const u32 p = rankOf(link);
           if (p == me) return c.results + u64(rowOf(link)) * c.hidden;
           return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % 3][p]) * c.hidden;
@@ -155,6 +131,9 @@ __global__ void __launch_bounds__(512, 1)
 fetched(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Mesh mesh, u32 perMessage, u32 sliceColumns) {
   __shared__ Request heard[mostRanks];
   __shared__ char* messages[mostRanks];
+  __shared__ Needs<mostRanks> needs;
+  needs.clear(c);
+  __syncthreads();
   const Lane lane{mesh, handle};
   const u32 slices = ceilDiv(c.hidden, sliceColumns);
   const auto tokensOf = [&](u32 round) { return blockTokens(c.count).piece(round / slices, perMessage); };
@@ -171,8 +150,9 @@ fetched(const __grid_constant__ CallHandle handle, const __grid_constant__ Combi
   u32 rounds = 1;
 
   const auto ask = [&](u32 round) {
+    if (!__syncthreads_and(needs.note(c, handle.watch, tokensOf(round)))) return false;
     bool ok = true;
-    eachPeer([&](u32 p) { ok = ok && request(c, handle.watch, tokensOf(round), p, perMessage, *reinterpret_cast<Request*>(lane.to(p))); });
+    eachPeer([&](u32 p) { ok = ok && needs.request(c, handle.watch, tokensOf(round), p, perMessage, *reinterpret_cast<Request*>(lane.to(p))); });
     if (!__syncthreads_and(ok) || !lane.post([](int) { return sizeof(Request); })) return false;
     if (round > 0) return true;
     if (!lane.awaitMessages()) return false;

@@ -55,7 +55,7 @@ func checkCombine(c *algorithms.Call) error {
 
 type combinePlan struct {
 	direct, staged, fetched algorithms.Forms
-	scratch                 *channel.Symmetric
+	scratch, requests       *channel.Symmetric
 	mesh                    *channel.Mesh
 }
 
@@ -63,6 +63,9 @@ func newCombinePlan(ctx context.Context, g *channel.Group, kernels []device.Kern
 	p := &combinePlan{direct: algorithms.Forms(kernels), staged: algorithms.Forms(kernels[2:]), fetched: algorithms.Forms(kernels[4:])}
 	if g.NodeRanks() == g.Size() {
 		if p.scratch, err = kit.Stage(ctx, g); err != nil {
+			return nil, err
+		}
+		if p.requests, err = g.Scratch(ctx, "experts' requests", 2*g.MaxBlocks()*g.Size()*requestBytes); err != nil {
 			return nil, err
 		}
 	}
@@ -90,10 +93,9 @@ func (p *combinePlan) Launch(call *algorithms.Call) error {
 		if err != nil {
 			return err
 		}
-		rowsAt := wholeLines(g.Size() * requestBytes)
-		if s, fits := stageFor(call, p.scratch, &shape, combineSlotBytes, rowsAt, (g.Size()-1)*rowBytes); fits {
+		if s, fits := stageFor(call, p.scratch, &shape, combineUse, 0, max(g.Size()-1, 1)*rowBytes); fits {
 			s.PackArg(args)
-			args.Uint32(uint32(rowsAt))
+			p.requests.Window().PackArg(args)
 			return call.Launch(p.staged[form], shape)
 		}
 	}

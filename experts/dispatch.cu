@@ -40,32 +40,32 @@ GOCCL_INLINE void scatter(const Dispatch& d, const Inboxes& to, Span<u32> tokens
     }
     if (whole) continue;
     eachLink(d, token, [&](u32 rank, u64 row) {
-      copyBytes(to.tokens.at(rank) + row * d.rowBytes, d.tokens + u64(token) * d.rowBytes, d.rowBytes, Workers{lane, warpLanes});
+      copyBytes(to.tokens.at(rank) + row * d.rowBytes, d.tokens + u64(token) * d.rowBytes, d.rowBytes, thisWarp());
     });
   }
 }
 
-// On one node, swaps counts with the peers and settles the router. It includes a barrier, after which
-// the peers have finished with their inboxes.
-GOCCL_INLINE bool meet(Call& call, const Mailbox& mail, const Dispatch& d, Router& router) {
-  constexpr u32 words = vectorBytes / 4;
-  const u32 vectors = ceilDiv(d.bins(), words), others = (d.ranks - 1) * vectors;
-  router.clear(d);
-  call.arrive();  // ahead of the packets, since its fence would wait for them to land
+constexpr u32 countsInVector = vectorBytes / 4;
+
+// On one node, counts this rank's tokens and sends the counts to the peers.
+GOCCL_INLINE void sendCounts(Call& call, const Mailbox& mail, const Dispatch& d, Router& router) {
+  const u32 vectors = ceilDiv(d.bins(), countsInVector);
   router.count<true>(d);
   GOCCL_NO_UNROLL
-  for (u32 i = thisGrid().id; i < others; i += thisGrid().count) {
+  for (u32 i = thisGrid().id; i < (d.ranks - 1) * vectors; i += thisGrid().count) {
     mail.send(call.after(1 + i / vectors), d.rank * vectors + i % vectors, loadVector(router.total, i % vectors));
   }
-  const Span<u32> tokens = blockTokens(d.count);
-  prefetch(d.tokens + u64(tokens.start) * d.rowBytes, lesser<u64>(u64(tokens.size) * d.rowBytes, aheadBytes));
-  if (!call.await()) return false;
+}
+
+// Waits for the peers' counts, and settles the router. The block has met since sendCounts.
+GOCCL_INLINE bool hearCounts(Call& call, const Mailbox& mail, const Dispatch& d, Router& router) {
+  const u32 vectors = ceilDiv(d.bins(), countsInVector);
   bool ok = true;
-  inBlock(others, [&](u32 i) {
+  inBlock((d.ranks - 1) * vectors, [&](u32 i) {
     const u32 rank = call.after(1 + i / vectors);
     Vector v;
     if (!(ok = ok && mail.receive(rank, rank * vectors + i % vectors, v))) return;
-    times<words>([&](int j) { router.hear(d, rank, i % vectors * words + j, v.word[j]); });
+    times<countsInVector>([&](int j) { router.hear(d, rank, i % vectors * countsInVector + j, v.word[j]); });
   });
   if (!__syncthreads_and(ok)) return false;
   router.settle(d);
@@ -77,8 +77,13 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
 direct(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispatch d, const __grid_constant__ MailboxHandle box,
        const __grid_constant__ Inboxes to, u32 wait) {
   __shared__ Router router;
+  router.clear(d);
   Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
-    if (!meet(call, mail, d, router)) return false;
+    call.arrive();  // ahead of the packets, since its fence would wait for them to land
+    sendCounts(call, mail, d, router);
+    const Span<u32> tokens = blockTokens(d.count);
+    prefetch(d.tokens + u64(tokens.start) * d.rowBytes, lesser<u64>(u64(tokens.size) * d.rowBytes, aheadBytes));
+    if (!call.await() || !hearCounts(call, mail, d, router)) return false;  // the peers have finished with their inboxes
     const bool fits = router.fits(d);
 
     const auto list = [&](u32, const Choice& c) {
@@ -87,24 +92,31 @@ direct(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispat
       to.weights.at<float>(rankOf(c.link))[c.position] = c.weight;
     };
     if (!router.routeAll(d, call.watch(), fits, list)) return false;
-    scatter(d, to, blockTokens(d.count));
+    scatter(d, to, tokens);
     return !wait || call.barrier();  // the peers' tokens are here, once every block has passed
   });
 }
 
 // On one node, into any inboxes. The next round's barrier orders the peers' reads of a slot before it is written again.
-extern "C" __global__ void __launch_bounds__(1024, 1)
+// It needs no barrier to begin with, since it writes to no peer's inbox or stage.
+extern "C" __global__ void __launch_bounds__(512, 1)
 staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispatch d, const __grid_constant__ MailboxHandle box,
        const __grid_constant__ Showing showing) {
   __shared__ Router router;
-  __shared__ u32 rows[chunk * mostNodeRanks];
+  __shared__ Shower::Wanted wanted;
+  router.clear(d);
+  __syncthreads();
   Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
-    if (!meet(call, mail, d, router)) return false;
-    if (!router.fits(d)) return router.routeAll(d, call.watch(), false, [](u32, const Choice&) {});
-    const Shower shower{d, showing, rows};
+    const Shower shower{d, showing, wanted};
+    sendCounts(call, mail, d, router);
+    shower.showTokens(call, 0);  // while the counts travel
+    __syncthreads();
+    if (!hearCounts(call, mail, d, router)) return false;
+    // Until a barrier has been passed, the counts may be packets of a call that does not match this one.
+    if (!router.fits(d)) return call.barrier() && router.routeAll(d, call.watch(), false, [](u32, const Choice&) {});
     GOCCL_NO_UNROLL
-    for (u32 round = 0;; ++round) {
-      if (!shower.show(call, router, round) || !call.barrier()) return false;
+    for (u32 round = 0;; shower.showTokens(call, ++round)) {
+      if (!shower.showChoices(call, router, round) || !call.barrier()) return false;
       if (!shower.take(call, round)) return true;
     }
   });

@@ -13,7 +13,8 @@ import (
 	"github.com/goccl/goccl/transport"
 )
 
-const dispatchThreads = 1024
+// With more threads, the kernel staged would run out of registers.
+const dispatchThreads, stagedThreads = 1024, 512
 
 // The sizes of a Choice, and of what precedes the choices in a slot or a message.
 const choiceBytes, headerBytes = 12, 16
@@ -104,7 +105,7 @@ func (p *dispatchPlan) Launch(call *algorithms.Call) error {
 
 func (p *dispatchPlan) stage(call *algorithms.Call, args *jit.Args, shape device.Shape, usual int) error {
 	choices, scales := choiceBytes*call.Ints[choicesAt], 4*call.Ints[scalesAt]
-	s, fits := stageFor(call, p.scratch, &shape, dispatchSlotBytes, headerBytes+lineBytes, choices+scales+call.Ints[hiddenAt]*call.Type.Size())
+	s, fits := stageFor(call, p.scratch, &shape, dispatchUse, headerBytes+lineBytes, choices+scales+call.Ints[hiddenAt]*call.Type.Size())
 	if !fits {
 		return p.relay(call, args, usual)
 	}
@@ -116,6 +117,7 @@ func (p *dispatchPlan) stage(call *algorithms.Call, args *jit.Args, shape device
 	args.Uint32(uint32(wholeLines(scalesAt + s.perRound*scales)))
 	args.Uint32(kit.StageBytes / 2)
 	args.Align(8)
+	shape.Threads = min(shape.Threads, stagedThreads)
 	return call.Launch(p.staged, shape)
 }
 

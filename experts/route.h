@@ -93,11 +93,15 @@ GOCCL_INLINE void copyRows(void* to, const void* from, u32 bytes, Workers worker
 
 // Atomics on shared memory. The host would build a source twice if it used CUDA's.
 #ifdef GOCCL_HOST
-GOCCL_INLINE void sharedAdd(u32& word, u32 n) { __atomic_fetch_add(&word, n, __ATOMIC_RELAXED); }
+GOCCL_INLINE u32 sharedAdd(u32& word, u32 n) { return __atomic_fetch_add(&word, n, __ATOMIC_RELAXED); }
+GOCCL_INLINE void sharedMax(u32& word, u32 n) {
+  for (u32 old = 0; old < n && !__atomic_compare_exchange_n(&word, &old, n, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED);) {}
+}
 GOCCL_INLINE u32 sharedOr(u32& word, u32 bits) { return __atomic_fetch_or(&word, bits, __ATOMIC_RELAXED); }
 GOCCL_INLINE u32 ones(u32 bits) { return __builtin_popcount(bits); }
 #else
-GOCCL_INLINE void sharedAdd(u32& word, u32 n) { atomicAdd(&word, n); }
+GOCCL_INLINE u32 sharedAdd(u32& word, u32 n) { return atomicAdd(&word, n); }
+GOCCL_INLINE void sharedMax(u32& word, u32 n) { atomicMax(&word, n); }
 GOCCL_INLINE u32 sharedOr(u32& word, u32 bits) { return atomicOr(&word, bits); }
 GOCCL_INLINE u32 ones(u32 bits) { return __popc(bits); }
 #endif

@@ -10,14 +10,16 @@ import (
 	"github.com/goccl/goccl/jit"
 )
 
-const (
-	// A block's round is long beside its barrier, and yet much of the stage stays in a GPU's cache.
-	roundBytes = 200 << 10
-	lineBytes  = 128 // of a GPU's cache
+const lineBytes = 128 // of a GPU's cache
 
-	// What one slot of all blocks may take. A dispatch has two in its half of the stage, and a combine three in the whole.
-	dispatchSlotBytes, combineSlotBytes = kit.StageBytes / 2 / 2, kit.StageBytes / 3
-)
+// stageUse is how a kernel divides the stage.
+type stageUse struct {
+	slotBytes  int // what one slot of all blocks may take
+	roundBytes int // of a block: long beside its barrier, and yet much of the stage stays in a GPU's cache
+}
+
+// A dispatch has two slots in its half of the stage, and a combine three in the whole.
+var dispatchUse, combineUse = stageUse{kit.StageBytes / 2 / 2, 200 << 10}, stageUse{kit.StageBytes / 3, 96 << 10}
 
 // stage is a kernel's Stage.
 type stage struct {
@@ -25,17 +27,16 @@ type stage struct {
 	slotBytes, perRound int
 }
 
-// stageFor divides so many bytes among the shape's blocks, and takes fewer if their slots would be too
+// stageFor divides the stage among the shape's blocks, and takes fewer if their slots would be too
 // small. A slot has fixed bytes, and so many for each token. It is false if not even one token fits.
-func stageFor(call *algorithms.Call, scratch *channel.Symmetric, shape *device.Shape, bytes, fixed, each int) (stage, bool) {
-	most := bytes / wholeLines(fixed+each)
+func stageFor(call *algorithms.Call, scratch *channel.Symmetric, shape *device.Shape, use stageUse, fixed, each int) (stage, bool) {
+	most := use.slotBytes / wholeLines(fixed+each)
 	if most == 0 {
 		return stage{}, false
 	}
 	shape.Blocks = min(shape.Blocks, most)
-	room := bytes / shape.Blocks / lineBytes * lineBytes
-	each = max(each, 1) // a lone rank's combine stages nothing
-	perRound := min((room-fixed)/each, chunk, cmp.Or(call.Tuning.Depth, max(roundBytes/each, 1)))
+	room := use.slotBytes / shape.Blocks / lineBytes * lineBytes
+	perRound := min((room-fixed)/each, chunk, cmp.Or(call.Tuning.Depth, max(use.roundBytes/each, 2)))
 	return stage{scratch.Window(), wholeLines(fixed + perRound*each), perRound}, true
 }
 

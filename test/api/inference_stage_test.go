@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"testing"
 
@@ -39,11 +40,17 @@ func TestInferenceStagedCallsBackToBack(t *testing.T) {
 		norm := fused.Norm[bf16]{Out: row(0), Src: row(0), Residual: row(1), Weight: row(2), Epsilon: 1}
 		for i := range 60 { // each pair of calls at both parities, and ending in each slot
 			tuning := goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: []int{10, 13, 32}[i%3]})
+			if i%5 == 0 {
+				succeeds(t, experts.Dispatch(m.c, m.inbox, m.batch))
+			}
 			succeeds(t, experts.Dispatch(m.c, m.inbox, m.batch, tuning))
 			if i%4 == 1 {
 				succeeds(t, fused.AllReduceRMSNorm(m.c, norm, goccl.WithAlgorithm("staged")))
 			}
 			succeeds(t, experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, tuning))
+			if i%7 == 0 {
+				succeeds(t, m.combine())
+			}
 			if i%8 == 2 || i%8 == 3 {
 				succeeds(t, fused.AllReduceRMSNorm(m.c, norm, goccl.WithAlgorithm("staged")))
 			}
@@ -67,6 +74,18 @@ func TestInferenceStagedInboxFillsInALateRound(t *testing.T) {
 		succeeds(t, cmp.Or(m.batch.Indices.CopyFrom(slices.Repeat([]int32{-1, 4, -1}, tokensOf(m.c.Rank()))), m.c.Group().Session().Barrier(t.Context())))
 		err := experts.Dispatch(m.c, m.inbox, m.batch, goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: 1}))
 		says(t, cmp.Or(err, goccl.Barrier(m.c), m.c.Sync(t.Context())), "token 4 of rank 2 does not fit in the inbox of rank 1")
+	})
+}
+
+// Counts arrive before any barrier, so those of a call that differs must not be blamed on the data.
+func TestInferenceStagedMismatchComesBeforeAFullInbox(t *testing.T) {
+	onADirtyStage(t, ranktest.Host, 41, func(t *testing.T, m *mixture) {
+		succeeds(t, cmp.Or(goccl.Prepare[bf16](m.c, goccl.Sum, goccl.For(experts.DispatchCollective)),
+			m.batch.Indices.CopyFrom(slices.Repeat([]int32{-1, 4, -1}, tokensOf(m.c.Rank()))), m.c.Group().Session().Barrier(t.Context())))
+		err := cmp.Or(experts.Dispatch(m.c, m.inbox, m.batch, goccl.WithTag(uint16(m.c.Rank()))), m.c.Sync(t.Context()))
+		if !errors.Is(err, goccl.ErrMismatch) {
+			t.Errorf("rank %d got %v; want a mismatch", m.c.Rank(), err)
+		}
 	})
 }
 

@@ -1,0 +1,64 @@
+// A combine's arguments, and the rows that it asks of each rank.
+#pragma once
+
+#include "route.h"
+
+using T = GOCCL_TYPE;
+
+// Mirrored by packCombine.
+struct Combine {
+  T *dst, *results;
+  const u32* route;
+  u32 count, capacity;  // tokens here, and rows of results
+  u32 hidden, choices, ranks;
+
+  GOCCL_INLINE u32 link(u32 token, u32 k) const { return k < choices ? route[token * choices + k] : noLink; }
+  GOCCL_INLINE bool valid(u32 link) const { return rankOf(link) < ranks && rowOf(link) < capacity; }
+
+  // Whether a token's links are in order of rank, as far as this lane of a warp can tell. Those of a route that
+  // is still zeros are not, nor those of one for more tokens than dst has. The rank of noLink is the highest.
+  GOCCL_INLINE bool ordered(u32 token, u32 lane) const {
+    bool ok = true;
+    GOCCL_NO_UNROLL
+    for (u32 k = lane + 1; k < choices; k += warpLanes) ok &= link(token, k) == noLink || rankOf(link(token, k - 1)) < rankOf(link(token, k));
+    return ok;
+  }
+};
+
+// A run of tokens has a run of rows on each rank. A rank asks for that, so only it needs the route.
+struct Request {
+  u32 first, rows;
+  u32 tokens;  // that the asker has in all
+};
+
+// Works out the requests for at most chunk tokens at a time. It lies in shared memory. The block calls
+// clear, and then note and request in turn, and meets between any two of them.
+template <u32 Ranks>
+struct Needs {
+  // Two maxima for each rank: of ~row, and of (row + 1) × chunk + the token that needs it.
+  u32 notFirst[Ranks], end[Ranks];
+
+  GOCCL_INLINE void clear(const Combine& c) {
+    inBlock(c.ranks, [&](u32 p) { notFirst[p] = end[p] = 0; });
+  }
+
+  // It is false, in some threads, if the route is bad.
+  GOCCL_INLINE bool note(const Combine& c, Watch* watch, Span<u32> tokens) {
+    bool ok = true;
+    inBlock(tokens.size * c.choices, [&](u32 i) {
+      const u32 link = c.route[tokens.start * c.choices + i], t = i / c.choices;
+      if (link == noLink || !ok) return;
+      if (!(ok = c.valid(link) || refuse(watch, BadData::route, tokens.start + t))) return;
+      sharedMax(notFirst[rankOf(link)], ~rowOf(link)), sharedMax(end[rankOf(link)], (rowOf(link) + 1) * chunk + t);
+    });
+    return ok;
+  }
+
+  // One thread calls it for a rank p. It is false if the tokens span more than most rows there.
+  GOCCL_INLINE bool request(const Combine& c, Watch* watch, Span<u32> tokens, u32 p, u32 most, Request& r) {
+    const u32 last = end[p], first = last == 0 ? 0 : ~notFirst[p];
+    r = {first, last / chunk - first, c.count};
+    notFirst[p] = end[p] = 0;
+    return r.rows <= most || refuse(watch, BadData::route, tokens.start + last % chunk);
+  }
+};
