@@ -11,7 +11,6 @@ import (
 	"os"
 	"strings"
 	"time"
-	"unsafe"
 
 	"github.com/goccl/goccl"
 	"github.com/goccl/goccl/internal/base/settings"
@@ -106,8 +105,7 @@ func (c *control) runWithPeers(ctx context.Context, m *comm) (a *answer, err err
 			return err
 		})
 	case "shrink":
-		shrink := call{out: unsafe.Pointer(&made), value: unsafe.Pointer(unsafe.SliceData(c.Exclude)), size: C.int(len(c.Exclude))}
-		err = shrink.shrink(ctx, m)
+		made, err = m.shrink(ctx, c.Exclude, false, m.options)
 	default:
 		err = invalidArgument("there is no such request; use the library that came with the package")
 	}

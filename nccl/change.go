@@ -55,7 +55,7 @@ func (c *call) change(m *comm) error {
 	case C.GOCCL_REVOKE:
 		m.revoke()
 	case C.GOCCL_SHRINK:
-		return c.shrink(m.ctx, m)
+		return c.shrink(m)
 	case C.GOCCL_GROW:
 		return m.work(func() error { return c.grow(m) })
 	case C.GOCCL_SUSPEND:

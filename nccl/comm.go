@@ -164,16 +164,22 @@ func (m *comm) work(do func() error) error {
 // split returns the handle of this rank's part, or 0 if it has none. It needs busy.
 func (m *comm) split(ctx context.Context, color, key int, o options) (uintptr, error) {
 	m.splits++
-	c, err := m.Split(ctx, color, key)
+	of := clique{m.clique.id, fmt.Sprint(m.clique.splits, "/", m.splits, color)}
+	return adopt(of, o, func() (*goccl.Comm, error) { return m.Split(ctx, color, key) })
+}
+
+// adopt returns a handle for a communicator that is made from another, or 0 if this rank gets none.
+func adopt(of clique, o options, derive func() (*goccl.Comm, error)) (uintptr, error) {
+	c, err := derive()
 	if err != nil || c == nil {
 		return 0, err
 	}
-	part := newComm(clique{m.clique.id, fmt.Sprint(m.clique.splits, "/", m.splits, color)}, o)
-	if part.finishJoin(c, nil); part.joinErr != nil {
-		comms.Delete(part.handle)
-		return 0, part.joinErr
+	next := newComm(of, o)
+	if next.finishJoin(c, nil); next.joinErr != nil {
+		comms.Delete(next.handle)
+		return 0, next.joinErr
 	}
-	return part.handle, nil
+	return next.handle, nil
 }
 
 // drain waits for queued work. It needs busy.

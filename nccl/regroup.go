@@ -63,33 +63,42 @@ func (m *comm) givenUp() bool {
 	return m.revoked.Load() || m.shrinking.Load() && m.Group().Session().Shrunk()
 }
 
-func (c *call) shrink(ctx context.Context, m *comm) error {
+func (c *call) shrink(m *comm) error {
+	made, err := m.shrink(m.ctx, unsafe.Slice((*C.int)(c.value), c.size), c.flags&shrinkAbort != 0, c.optionsOver(m.options))
+	if err != nil {
+		return err
+	}
+	return reply(c, made)
+}
+
+// shrink returns the handle of a communicator without the dead and these ranks.
+func (m *comm) shrink(ctx context.Context, ranks []C.int, abort bool, o options) (uintptr, error) {
 	var exclude []int
-	for _, rank := range unsafe.Slice((*C.int)(c.value), c.size) {
+	for _, rank := range ranks {
 		if rank < 0 || int(rank) >= m.Size() || int(rank) == m.Rank() {
-			return invalidArgument("rank %d of %d cannot leave out rank %d; list others, and call this only on those that stay", m.Rank(), m.Size(), rank)
+			return 0, invalidArgument("rank %d of %d cannot leave out rank %d; list others, and call this only on those that stay", m.Rank(), m.Size(), rank)
 		}
 		exclude = append(exclude, int(rank))
 	}
-	if c.flags&shrinkAbort != 0 {
+	if abort {
 		m.stop("ncclCommShrink was called with NCCL_SHRINK_ABORT")
 	}
 	m.busy.Lock()
 	defer m.busy.Unlock()
 	if m.closed {
-		return invalidUsage("the communicator has been destroyed; shrink it before that")
+		return 0, invalidUsage("the communicator has been destroyed; shrink it before that")
 	}
 	m.alarm.calling.Store(true)
 	defer m.alarm.calling.Store(false)
 	if err := m.drain(); err != nil && m.alarm.hold.Caught() && !m.alarm.heard.Load() {
-		return err // the program must hear that a call failed; it may then shrink
+		return 0, err // the program must hear that a call failed; it may then shrink
 	}
 	m.alarm.heard.Store(true) // no call is left to fail
 	m.alarm.silence()
 	before := m.shrinking.Swap(true)
-	err := c.adopt(m, func() (*goccl.Comm, error) { return m.Shrink(ctx, exclude...) })
+	made, err := adopt(clique{}, o, func() (*goccl.Comm, error) { return m.Shrink(ctx, exclude...) })
 	m.shrinking.Store(before || err == nil)
-	return err
+	return made, err
 }
 
 func (c *call) grow(m *comm) error {
@@ -99,21 +108,11 @@ func (c *call) grow(m *comm) error {
 			return invalidArgument("the ID stands for NCCL_COMM_ID; use one from ncclCommGetUniqueId")
 		}
 	}
-	return c.adopt(m, func() (*goccl.Comm, error) { return m.Grow(m.ctx, to) })
-}
-
-// adopt answers with the handle of a communicator that is made from m.
-func (c *call) adopt(m *comm, derive func() (*goccl.Comm, error)) error {
-	made, err := derive()
+	made, err := adopt(clique{}, c.optionsOver(m.options), func() (*goccl.Comm, error) { return m.Grow(m.ctx, to) })
 	if err != nil {
 		return err
 	}
-	next := newComm(clique{}, c.optionsOver(m.options))
-	if next.finishJoin(made, nil); next.joinErr != nil {
-		comms.Delete(next.handle)
-		return next.joinErr
-	}
-	return reply(c, next.handle)
+	return reply(c, made)
 }
 
 // cliqueOf identifies a communicator whose ranks do not all know one ID.
