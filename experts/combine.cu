@@ -79,10 +79,11 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
     const auto askedOf = [&](u32 round, u32 giver) { return requests.at<Request>(giver) + (blockIdx.x * 2 + round % 2) * call.ranks(); };
     u32 rounds = greater(stage.rounds(c.count), 1);
     bool ok = true;
+    Fault fault;
 
     const auto askAndAnswer = [&](u32 step) {
       const Span<u32> wanted = stage.tokens(c.count, step);
-      ok = ok && needs.note(c, call.watch(), wanted);
+      needs.note(c, wanted, fault);
 
       const Request* const asked = askedOf(step - 1, me);
       for (u32 i = 1; step == 1 && i <= peers; ++i) rounds = greater(rounds, stage.rounds(asked[call.after(i)].tokens));
@@ -100,11 +101,9 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
       if (!__syncthreads_and(ok)) return false;
       inBlock(step < rounds ? peers : 0, [&](u32 i) {
         const u32 p = call.after(1 + i);
-        Request r{};
-        ok = ok && needs.request(c, call.watch(), wanted, p, stage.perRound, r);
+        const Request r = needs.request(c, wanted, p, stage.perRound, fault);
         firsts[step % 3][p] = r.first, askedOf(step, p)[me] = r;
       });
-      if (!__syncthreads_and(ok)) return false;
       return call.arrive(), true;  // orders the requests and answers, and the last step's sums, before the peers' next step
     };
 
@@ -120,6 +119,7 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
       }
       if (step > rounds) return bool(__syncthreads_and(ok));
       if (!call.await()) return false;  // also orders gather's reads of firsts before the next step's writes
+      ok = ok && fault.report(call.watch());
     }
   });
 }
@@ -150,12 +150,13 @@ fetched(const __grid_constant__ CallHandle handle, const __grid_constant__ Combi
   u32 rounds = 1;
 
   const auto ask = [&](u32 round) {
-    if (!__syncthreads_and(needs.note(c, handle.watch, tokensOf(round)))) return false;
-    bool ok = true;
-    eachPeer([&](u32 p) { ok = ok && needs.request(c, handle.watch, tokensOf(round), p, perMessage, *reinterpret_cast<Request*>(lane.to(p))); });
-    if (!__syncthreads_and(ok) || !lane.post([](int) { return sizeof(Request); })) return false;
+    Fault fault;
+    needs.note(c, tokensOf(round), fault);
+    __syncthreads();
+    eachPeer([&](u32 p) { *reinterpret_cast<Request*>(lane.to(p)) = needs.request(c, tokensOf(round), p, perMessage, fault); });
+    if (!lane.post([](int) { return sizeof(Request); }) || (round == 0 && !lane.awaitMessages())) return false;
+    if (!__syncthreads_and(fault.report(handle.watch))) return false;
     if (round > 0) return true;
-    if (!lane.awaitMessages()) return false;
     listen();
     u32 most = c.count;
     lane.inTurn([&](int p) { most = greater(most, heard[p].tokens); });

@@ -1,4 +1,5 @@
 // Dispatch. It moves bytes, and so serves every type.
+#include "counts.h"
 #include "relay.h"
 #include "showing.h"
 
@@ -45,33 +46,6 @@ GOCCL_INLINE void scatter(const Dispatch& d, const Inboxes& to, Span<u32> tokens
   }
 }
 
-constexpr u32 countsInVector = vectorBytes / 4;
-
-// On one node, counts this rank's tokens and sends the counts to the peers.
-GOCCL_INLINE void sendCounts(Call& call, const Mailbox& mail, const Dispatch& d, Router& router) {
-  const u32 vectors = ceilDiv(d.bins(), countsInVector);
-  router.count<true>(d);
-  GOCCL_NO_UNROLL
-  for (u32 i = thisGrid().id; i < (d.ranks - 1) * vectors; i += thisGrid().count) {
-    mail.send(call.after(1 + i / vectors), d.rank * vectors + i % vectors, loadVector(router.total, i % vectors));
-  }
-}
-
-// Waits for the peers' counts, and settles the router. The block has met since sendCounts.
-GOCCL_INLINE bool hearCounts(Call& call, const Mailbox& mail, const Dispatch& d, Router& router) {
-  const u32 vectors = ceilDiv(d.bins(), countsInVector);
-  bool ok = true;
-  inBlock((d.ranks - 1) * vectors, [&](u32 i) {
-    const u32 rank = call.after(1 + i / vectors);
-    Vector v;
-    if (!(ok = ok && mail.receive(rank, rank * vectors + i % vectors, v))) return;
-    times<countsInVector>([&](int j) { router.hear(d, rank, i % vectors * countsInVector + j, v.word[j]); });
-  });
-  if (!__syncthreads_and(ok)) return false;
-  router.settle(d);
-  return true;
-}
-
 // On one node, straight into symmetric inboxes. Without wait, the kernel arrived must follow.
 extern "C" __global__ void __launch_bounds__(1024, 1)
 direct(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispatch d, const __grid_constant__ MailboxHandle box,
@@ -80,10 +54,11 @@ direct(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispat
   router.clear(d);
   Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
     call.arrive();  // ahead of the packets, since its fence would wait for them to land
-    sendCounts(call, mail, d, router);
+    const Counts counts{call, mail, d, handle.digest};
+    counts.send(router);
     const Span<u32> tokens = blockTokens(d.count);
     prefetch(d.tokens + u64(tokens.start) * d.rowBytes, lesser<u64>(u64(tokens.size) * d.rowBytes, aheadBytes));
-    if (!call.await() || !hearCounts(call, mail, d, router)) return false;  // the peers have finished with their inboxes
+    if (!call.await() || !counts.hear(router)) return false;  // the peers have finished with their inboxes
     const bool fits = router.fits(d);
 
     const auto list = [&](u32, const Choice& c) {
@@ -108,12 +83,12 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Dispat
   __syncthreads();
   Mailbox::run(handle, box, 1, [&](Call& call, const Mailbox& mail, u32) {
     const Shower shower{d, showing, wanted};
-    sendCounts(call, mail, d, router);
+    const Counts counts{call, mail, d, handle.digest};
+    counts.send(router);
     shower.showTokens(call, 0);  // while the counts travel
     __syncthreads();
-    if (!hearCounts(call, mail, d, router)) return false;
-    // Until a barrier has been passed, the counts may be packets of a call that does not match this one.
-    if (!router.fits(d)) return call.barrier() && router.routeAll(d, call.watch(), false, [](u32, const Choice&) {});
+    if (!counts.hear(router)) return false;
+    if (!router.fits(d)) return router.routeAll(d, call.watch(), false, [](u32, const Choice&) {});
     GOCCL_NO_UNROLL
     for (u32 round = 0;; shower.showTokens(call, ++round)) {
       if (!shower.showChoices(call, router, round) || !call.barrier()) return false;

@@ -31,8 +31,18 @@ struct Request {
   u32 tokens;  // that the asker has in all
 };
 
-// Works out the requests for at most chunk tokens at a time. It lies in shared memory. The block calls
-// clear, and then note and request in turn, and meets between any two of them.
+// A token in whose route this thread has found a fault. If ranks' calls differ, a good route may look bad,
+// so it is reported only once the peers have been heard from.
+struct Fault {
+  static constexpr u32 none = ~0u;
+  u32 token = none;
+
+  // True if there is nothing to report.
+  GOCCL_INLINE bool report(Watch* watch) const { return !GOCCL_RARELY(token != none) || refuse(watch, BadData::route, token); }
+};
+
+// Works out the requests for at most chunk tokens at a time. They are in range even if the route is not. It lies in
+// shared memory. The block calls clear, and then note and request in turn, and meets between any two of them.
 template <u32 Ranks>
 struct Needs {
   // Two maxima for each rank: of ~row, and of (row + 1) × chunk + the token that needs it.
@@ -42,23 +52,20 @@ struct Needs {
     inBlock(c.ranks, [&](u32 p) { notFirst[p] = end[p] = 0; });
   }
 
-  // It is false, in some threads, if the route is bad.
-  GOCCL_INLINE bool note(const Combine& c, Watch* watch, Span<u32> tokens) {
-    bool ok = true;
+  GOCCL_INLINE void note(const Combine& c, Span<u32> tokens, Fault& fault) {
     inBlock(tokens.size * c.choices, [&](u32 i) {
       const u32 link = c.route[tokens.start * c.choices + i], t = i / c.choices;
-      if (link == noLink || !ok) return;
-      if (!(ok = c.valid(link) || refuse(watch, BadData::route, tokens.start + t))) return;
+      if (link == noLink) return;
+      if (!c.valid(link)) return void(fault.token = tokens.start + t);
       sharedMax(notFirst[rankOf(link)], ~rowOf(link)), sharedMax(end[rankOf(link)], (rowOf(link) + 1) * chunk + t);
     });
-    return ok;
   }
 
-  // One thread calls it for a rank p. It is false if the tokens span more than most rows there.
-  GOCCL_INLINE bool request(const Combine& c, Watch* watch, Span<u32> tokens, u32 p, u32 most, Request& r) {
-    const u32 last = end[p], first = last == 0 ? 0 : ~notFirst[p];
-    r = {first, last / chunk - first, c.count};
+  // One thread calls it for a rank p. It is a fault if the tokens span more than most rows there.
+  GOCCL_INLINE Request request(const Combine& c, Span<u32> tokens, u32 p, u32 most, Fault& fault) {
+    const u32 last = end[p], first = last == 0 ? 0 : ~notFirst[p], rows = last / chunk - first;
     notFirst[p] = end[p] = 0;
-    return r.rows <= most || refuse(watch, BadData::route, tokens.start + last % chunk);
+    if (rows > most) fault.token = tokens.start + last % chunk;
+    return {first, lesser(rows, most), c.count};
   }
 };

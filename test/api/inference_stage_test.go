@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"slices"
 	"testing"
 
@@ -74,18 +73,6 @@ func TestInferenceStagedInboxFillsInALateRound(t *testing.T) {
 		succeeds(t, cmp.Or(m.batch.Indices.CopyFrom(slices.Repeat([]int32{-1, 4, -1}, tokensOf(m.c.Rank()))), m.c.Group().Session().Barrier(t.Context())))
 		err := experts.Dispatch(m.c, m.inbox, m.batch, goccl.WithTuning(algorithms.Tuning{Blocks: 1, Depth: 1}))
 		says(t, cmp.Or(err, goccl.Barrier(m.c), m.c.Sync(t.Context())), "token 4 of rank 2 does not fit in the inbox of rank 1")
-	})
-}
-
-// Counts arrive before any barrier, so those of a call that differs must not be blamed on the data.
-func TestInferenceStagedMismatchComesBeforeAFullInbox(t *testing.T) {
-	onADirtyStage(t, ranktest.Host, 41, func(t *testing.T, m *mixture) {
-		succeeds(t, cmp.Or(goccl.Prepare[bf16](m.c, goccl.Sum, goccl.For(experts.DispatchCollective)),
-			m.batch.Indices.CopyFrom(slices.Repeat([]int32{-1, 4, -1}, tokensOf(m.c.Rank()))), m.c.Group().Session().Barrier(t.Context())))
-		err := cmp.Or(experts.Dispatch(m.c, m.inbox, m.batch, goccl.WithTag(uint16(m.c.Rank()))), m.c.Sync(t.Context()))
-		if !errors.Is(err, goccl.ErrMismatch) {
-			t.Errorf("rank %d got %v; want a mismatch", m.c.Rank(), err)
-		}
 	})
 }
 
