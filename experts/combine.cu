@@ -6,7 +6,8 @@
 using Row = Floats<T>;
 
 // Sums some columns of a run of tokens, with a warp for each piece of each. at(link) returns a row's first such column.
-template <bool Whole, class At>
+// If Noted, Needs has checked the order of their links.
+template <bool Whole, bool Noted, class At>
 GOCCL_INLINE bool gather(const Combine& c, Watch* watch, Span<u32> tokens, Span<u32> columns, Workers workers, At at) {
   constexpr int depth = Whole ? 4 : 1, together = Whole ? 2 : 1;  // vectors of a row, and rows, whose loads are in flight
   const u32 vectors = ceilDiv(columns.size, Lanes<T>::count), pieces = ceilDiv(vectors, depth * warpLanes);
@@ -42,7 +43,7 @@ GOCCL_INLINE bool gather(const Combine& c, Watch* watch, Span<u32> tokens, Span<
     }
     const Streamed<T, Whole> out(Array<T, Whole>{c.dst + u64(token) * c.hidden + columns.start, columns.size});
     each([&](int j, u32 i) { out.store(i, sums[j].rounded()); });
-    if (GOCCL_RARELY(mine.piece == 0 && !c.ordered(token, workers.id % warpLanes))) return refuse(watch, BadData::route, token);
+    if (GOCCL_RARELY(!Noted && mine.piece == 0 && !c.ordered(token, workers.id % warpLanes))) return refuse(watch, BadData::route, token);
   }
   return true;
 }
@@ -54,7 +55,7 @@ __global__ void __launch_bounds__(512, 1) direct(const __grid_constant__ CallHan
     const auto at = [&](u32 link) { return results.at<T>(rankOf(link)) + u64(rowOf(link)) * c.hidden; };
     // Neighbouring pieces go to different blocks, so that a few tokens use many SMs.
     const Workers all{(threadIdx.x / warpLanes * gridDim.x + blockIdx.x) * warpLanes + threadIdx.x % warpLanes, thisGrid().count};
-    return call.barrier(gather<Whole>(c, call.watch(), {0, c.count}, {0, c.hidden}, all, at));  // no peer reads this rank's any more
+    return call.barrier(gather<Whole, false>(c, call.watch(), {0, c.count}, {0, c.hidden}, all, at));  // no peer reads this rank's any more
   });
 }
 
@@ -111,7 +112,7 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
     for (u32 step = 0;; ++step) {
       if (step <= rounds && !askAndAnswer(step)) return false;
       if (const u32 round = step - 2; step >= 2) {
-        ok = ok && gather<Whole>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
+        ok = ok && gather<Whole, true>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
           const u32 p = rankOf(link);
           if (p == me) return c.results + u64(rowOf(link)) * c.hidden;
           return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % 3][p]) * c.hidden;
@@ -179,7 +180,7 @@ fetched(const __grid_constant__ CallHandle handle, const __grid_constant__ Combi
   const auto take = [&](u32 round) {
     const Span<u32> columns = columnsOf(round);
     listen();
-    return bool(__syncthreads_and(gather<Whole>(c, handle.watch, tokensOf(round), columns, thisBlock(), [&](u32 link) {
+    return bool(__syncthreads_and(gather<Whole, true>(c, handle.watch, tokensOf(round), columns, thisBlock(), [&](u32 link) {
       const int p = rankOf(link);
       if (p == mesh.rank) return c.results + u64(rowOf(link)) * c.hidden + columns.start;
       return reinterpret_cast<T*>(messages[p] + vectorBytes) + (rowOf(link) - heard[p].first) * columns.size;

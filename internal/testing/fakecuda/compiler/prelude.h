@@ -21,6 +21,9 @@ inline float __fmul_rn(float a, float b) { return a * b; }
 inline float rsqrtf(float x) noexcept { return 1 / __builtin_sqrtf(x); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned atomicAdd(unsigned* word, unsigned n) { return __atomic_fetch_add(word, n, __ATOMIC_RELAXED); }
+inline void atomicMax(unsigned* word, unsigned n) {
+  for (unsigned old = 0; old < n && !__atomic_compare_exchange_n(word, &old, n, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED);) {}
+}
 inline unsigned atomicOr(unsigned* word, unsigned bits) { return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED); }
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int flip) {
