@@ -78,41 +78,50 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
       return stage.slot(round).at(asker) + (giver - (giver > asker)) * stage.perRound * rowBytes;
     };
     const auto askedOf = [&](u32 round, u32 giver) { return requests.at<Request>(giver) + (blockIdx.x * 2 + round % 2) * call.ranks(); };
-    u32 rounds = greater(stage.rounds(c.count), 1);
-    bool ok = true;
-    Fault fault;
-
-    const auto askAndAnswer = [&](u32 step) {
-      const Span<u32> wanted = stage.tokens(c.count, step);
-      needs.note(c, wanted, fault);
-
-      const Request* const asked = askedOf(step - 1, me);
-      for (u32 i = 1; step == 1 && i <= peers; ++i) rounds = greater(rounds, stage.rounds(asked[call.after(i)].tokens));
+    const auto ask = [&](u32 round, Fault& fault) {
+      inBlock(peers, [&](u32 i) {
+        const u32 p = call.after(1 + i);
+        const Request r = needs.request(c, stage.tokens(c.count, round), p, stage.perRound, fault);
+        firsts[round % 3][p] = r.first, askedOf(round, p)[me] = r;
+      });
+    };
+    const auto answerAll = [&](u32 round) {
       constexpr u32 each = pieceBytes<8>;
-      const u32 pieces = peers > 0 && step > 0 ? ceilDiv(stage.perRound * rowBytes, each) : 0;
+      const u32 pieces = ceilDiv(stage.perRound * rowBytes, each);
       GOCCL_NO_UNROLL
       for (u32 i = threadIdx.x / warpLanes; i < pieces * peers; i += blockDim.x / warpLanes) {
         const u32 p = call.after(1 + i % greater(peers, 1));
-        const Request r = asked[p];
+        const Request r = askedOf(round, me)[p];
         const Span<u32> bytes = Span<u32>{0, r.rows * rowBytes}.piece(i / greater(peers, 1), each);
         const char* const rows = reinterpret_cast<const char*>(c.results) + u64(r.first) * rowBytes;
-        copyRows<8, Streams::from>(answer(step - 1, p, me) + bytes.start, rows + bytes.start, bytes.size, thisWarp());
+        copyRows<8, Streams::from>(answer(round, p, me) + bytes.start, rows + bytes.start, bytes.size, thisWarp());
       }
-
-      if (!__syncthreads_and(ok)) return false;
-      inBlock(step < rounds ? peers : 0, [&](u32 i) {
-        const u32 p = call.after(1 + i);
-        const Request r = needs.request(c, wanted, p, stage.perRound, fault);
-        firsts[step % 3][p] = r.first, askedOf(step, p)[me] = r;
-      });
-      return call.arrive(), true;  // orders the requests and answers, and the last step's sums, before the peers' next step
     };
 
+    // Keep step 0 out of the loop. Under "if (step == 1)", CUDA 13.0's ptxas takes (step - 1) % 2 for 1.
+    Fault first;
+    needs.note(c, stage.tokens(c.count, 0), first);
+    __syncthreads();
+    ask(0, first);
+    if (!call.barrier()) return false;  // orders the first requests, and the peers' earlier calls, before step 1
+    bool ok = first.report(call.watch());
+    u32 most = c.count;
+    for (u32 i = 1; i <= peers; ++i) most = greater(most, askedOf(0, me)[call.after(i)].tokens);
+    const u32 rounds = greater(stage.rounds(most), 1);
+
     GOCCL_NO_UNROLL
-    for (u32 step = 0;; ++step) {
-      if (step <= rounds && !askAndAnswer(step)) return false;
+    for (u32 step = 1;; ++step) {
+      if (step <= rounds) {
+        Fault fault;
+        needs.note(c, stage.tokens(c.count, step), fault);
+        answerAll(step - 1);
+        __syncthreads();
+        if (step < rounds) ask(step, fault);
+        if (!__syncthreads_and(ok && fault.report(call.watch()))) return false;
+        call.arrive();  // orders the requests and answers, and the last step's sums, before the peers' next step
+      }
       if (const u32 round = step - 2; step >= 2) {
-        ok = ok && gather<Whole, true>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
+        ok = gather<Whole, true>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
           const u32 p = rankOf(link);
           if (p == me) return c.results + u64(rowOf(link)) * c.hidden;
           return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % 3][p]) * c.hidden;
@@ -120,7 +129,6 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
       }
       if (step > rounds) return bool(__syncthreads_and(ok));
       if (!call.await()) return false;  // also orders gather's reads of firsts before the next step's writes
-      ok = ok && fault.report(call.watch());
     }
   });
 }

@@ -55,9 +55,9 @@ struct Needs {
   GOCCL_INLINE void note(const Combine& c, Span<u32> tokens, Fault& fault) {
     inBlock(tokens.size * c.choices, [&](u32 i) {
       const u32 t = i / c.choices, k = i - t * c.choices, link = c.link(tokens.start + t, k);
-      const bool ordered = k == 0 || rankOf(c.link(tokens.start + t, k - 1)) < rankOf(link);
+      const u32 before = c.link(tokens.start + t, k - 1);  // loaded even if it is not needed, so that the loads overlap
       if (link == noLink) return;
-      if (!c.valid(link) || !ordered) return void(fault.token = tokens.start + t);
+      if (!c.valid(link) || (k > 0 && rankOf(before) >= rankOf(link))) return void(fault.token = tokens.start + t);
       sharedMax(notFirst[rankOf(link)], ~rowOf(link)), sharedMax(end[rankOf(link)], (rowOf(link) + 1) * chunk + t);
     });
   }

@@ -58,13 +58,20 @@ func TestInferenceStagedCallsBackToBack(t *testing.T) {
 	})
 }
 
-// Rank 0 needs two rounds. The others learn that only when their second requests are due.
+// Rank 0 needs two rounds. The others learn that from its first request. Each number of ranks has a kernel of its own.
 func TestInferenceStagedCombineWithUnevenRounds(t *testing.T) {
-	onADirtyStage(t, ranktest.Host, mostTokens, func(t *testing.T, m *mixture) {
-		succeeds(t, cmp.Or(m.batch.Route.CopyFrom(slices.Repeat([]int32{-1}, m.batch.Route.Len())),
-			experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, goccl.WithTuning(algorithms.Tuning{Blocks: 1}))))
-		begins(t, 0, "the combined tokens", m.out, make([]bf16, m.out.Len()))
-	})
+	onModes(t, ranktest.Job{Size: 3}, []ranktest.Mode{ranktest.Host}, combineUnevenly)
+	for _, size := range []int{2, 3, 4, 8} {
+		onModes(t, ranktest.Job{Size: size}, []ranktest.Mode{ranktest.GPU}, combineUnevenly)
+	}
+}
+
+func combineUnevenly(t *testing.T, c *goccl.Comm) {
+	m := newMixture(t, c, mostTokens)
+	m.inOrdinaryMemory(t)
+	succeeds(t, cmp.Or(m.batch.Route.CopyFrom(slices.Repeat([]int32{-1}, m.batch.Route.Len())),
+		experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, goccl.WithTuning(algorithms.Tuning{Blocks: 1}))))
+	begins(t, 0, "the combined tokens", m.out, make([]bf16, m.out.Len()))
 }
 
 // Only the last token of all does not fit, so the rounds before it find nothing wrong.
