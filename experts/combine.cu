@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(512, 1) direct(const __grid_constant__ CallHan
 template <bool Whole>
 __global__ void __launch_bounds__(512, 1)
 staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combine c, const __grid_constant__ Stage<3> stage, Window requests) {
-  __shared__ u32 firsts[3][mostNodeRanks];  // the first row asked of each rank, in the rounds under way
+  // For the rounds under way, where each rank's row 0 would lie. With this table, no branch comes between the rows' loads.
+  __shared__ u64 origins[3][mostNodeRanks];
   __shared__ Needs<mostNodeRanks> needs;
   needs.clear(c);
   __syncthreads();
@@ -79,10 +80,10 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
     };
     const auto askedOf = [&](u32 round, u32 giver) { return requests.at<Request>(giver) + (blockIdx.x * 2 + round % 2) * call.ranks(); };
     const auto ask = [&](u32 round, Fault& fault) {
-      inBlock(peers, [&](u32 i) {
-        const u32 p = call.after(1 + i);
+      inBlock(call.ranks(), [&](u32 p) {
+        if (p == me) return void(origins[round % 3][p] = u64(c.results));
         const Request r = needs.request(c, stage.tokens(c.count, round), p, stage.perRound, fault);
-        firsts[round % 3][p] = r.first, askedOf(round, p)[me] = r;
+        origins[round % 3][p] = u64(answer(round, me, p)) - u64(r.first) * rowBytes, askedOf(round, p)[me] = r;
       });
     };
     const auto answerAll = [&](u32 round) {
@@ -121,14 +122,11 @@ staged(const __grid_constant__ CallHandle handle, const __grid_constant__ Combin
         call.arrive();  // orders the requests and answers, and the last step's sums, before the peers' next step
       }
       if (const u32 round = step - 2; step >= 2) {
-        ok = gather<Whole, true>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), [&](u32 link) {
-          const u32 p = rankOf(link);
-          if (p == me) return c.results + u64(rowOf(link)) * c.hidden;
-          return reinterpret_cast<T*>(answer(round, me, p)) + (rowOf(link) - firsts[round % 3][p]) * c.hidden;
-        });
+        const auto at = [&](u32 link) { return reinterpret_cast<T*>(origins[round % 3][rankOf(link)] + u64(rowOf(link)) * rowBytes); };
+        ok = gather<Whole, true>(c, call.watch(), stage.tokens(c.count, round), {0, c.hidden}, thisBlock(), at);
       }
       if (step > rounds) return bool(__syncthreads_and(ok));
-      if (!call.await()) return false;  // also orders gather's reads of firsts before the next step's writes
+      if (!call.await()) return false;  // also orders gather's reads of origins before the next step's writes
     }
   });
 }
