@@ -14,18 +14,21 @@ import (
 	"github.com/goccl/goccl/internal/testing/ranktest"
 )
 
-// onADirtyStage runs body with a layer in ordinary memory. Each word of the stage starts as a link to
+// withADirtyStage returns a layer in ordinary memory. Each word of the stage starts as a link to
 // rank 1, and as a row or a position far outside any buffer, so a kernel that trusts a stale one faults.
+func withADirtyStage(t *testing.T, c *goccl.Comm, capacity int) *mixture {
+	m := newMixture(t, c, capacity)
+	m.inOrdinaryMemory(t)
+	stage, err := kit.Stage(t.Context(), c.Group())
+	succeeds(t, err)
+	dirt := slices.Repeat(binary.NativeEndian.AppendUint32(nil, 1<<30|1), 16<<10)
+	succeeds(t, cmp.Or(c.Device().Write(stage.Ptr(), dirt), c.Device().Write(stage.Ptr()+kit.StageBytes/2, dirt), c.Group().Session().Barrier(t.Context())))
+	return m
+}
+
+// onADirtyStage runs body with such a layer on three ranks.
 func onADirtyStage(t *testing.T, mode ranktest.Mode, capacity int, body func(*testing.T, *mixture)) {
-	onModes(t, ranktest.Job{Size: 3}, []ranktest.Mode{mode, ranktest.GPU}, func(t *testing.T, c *goccl.Comm) {
-		m := newMixture(t, c, capacity)
-		m.inOrdinaryMemory(t)
-		stage, err := kit.Stage(t.Context(), c.Group())
-		succeeds(t, err)
-		dirt := slices.Repeat(binary.NativeEndian.AppendUint32(nil, 1<<30|1), 16<<10)
-		succeeds(t, cmp.Or(c.Device().Write(stage.Ptr(), dirt), c.Device().Write(stage.Ptr()+kit.StageBytes/2, dirt), c.Group().Session().Barrier(t.Context())))
-		body(t, m)
-	})
+	onModes(t, ranktest.Job{Size: 3}, []ranktest.Mode{mode, ranktest.GPU}, func(t *testing.T, c *goccl.Comm) { body(t, withADirtyStage(t, c, capacity)) })
 }
 
 // Each call lays the stage out anew, while a peer may still be reading what the one before left there.
@@ -67,8 +70,7 @@ func TestInferenceStagedCombineWithUnevenRounds(t *testing.T) {
 }
 
 func combineUnevenly(t *testing.T, c *goccl.Comm) {
-	m := newMixture(t, c, mostTokens)
-	m.inOrdinaryMemory(t)
+	m := withADirtyStage(t, c, mostTokens)
 	succeeds(t, cmp.Or(m.batch.Route.CopyFrom(slices.Repeat([]int32{-1}, m.batch.Route.Len())),
 		experts.Combine(m.c, m.out, m.inbox.Tokens, m.batch.Route, mixtureHidden, goccl.WithTuning(algorithms.Tuning{Blocks: 1}))))
 	begins(t, 0, "the combined tokens", m.out, make([]bf16, m.out.Len()))
