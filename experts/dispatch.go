@@ -28,7 +28,7 @@ type Batch[T Element] struct {
 }
 
 // Inbox is what a rank receives. Its capacity, the number of rows in Tokens, is the same on every rank.
-// On one node, a dispatch is faster if Tokens, Scales, Rows and Weights are symmetric.
+// On one node, a dispatch of many tokens is faster if Tokens, Scales, Rows and Weights are symmetric.
 type Inbox[T Element] struct {
 	// Tokens gets a row for each token that chose any expert here, in order of rank and then of token.
 	Tokens  *goccl.Buffer[T]

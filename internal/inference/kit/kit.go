@@ -1,4 +1,4 @@
-// Package kit is what packages fused and experts share: two headers, a mesh, and the plumbing of an
+// Package kit is what packages fused and experts share: two headers, a mesh, a stage, and the plumbing of an
 // algorithm. Like them it uses exported API alone.
 package kit
 
